@@ -1,0 +1,5 @@
+import sys
+
+from nxpatch.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,75 @@
+"""Parses the command line, runs one command and delivers its report."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Collection, Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from nxpatch.cli import output
+from nxpatch.operations.reporting import stopped
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Report
+
+COMMANDS = {
+    "check": "check the installed stack against the compatibility matrix",
+    "list": "list the patches that can be applied",
+    "show": "show what a patch is and what it would change",
+    "status": "show which patches are applied, and whether they are intact",
+    "apply": "apply patches to installed packages, all or nothing",
+    "revert": "take patches out again, back to the exact bytes",
+    "new": "turn your own edits to an installed package into a patch folder",
+    "verify": "prove that batch > 1 gives right answers",
+    "lint": "judge a vLLM launch for this stack without running it",
+    "explain": "find the first real cause in a log",
+    "lock": "record the stack and its patches, for check --lock at boot",
+}
+_EXIT_CODES = "exit codes: 0 sound or done, 1 error or refused, 2 bad input, 3 could not tell"
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput("usage", self.prog, message, f"{self.prog} --help")
+
+
+def build_parser(configured: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the `configured` commands are imported, which keeps start-up short."""
+    parser = _Parser(
+        prog="nxpatch",
+        description="Check, patch and verify NxDI and vLLM on AWS Inferentia and Trainium.",
+        epilog=_EXIT_CODES,
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
+        )
+        if name in configured:
+            _module(name).configure(command)
+            output.add_options(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = words[0] if words and words[0] in COMMANDS else "nxpatch"
+    args = output.requested_in(words)
+    try:
+        args = build_parser([command]).parse_args(words)
+        output.check_writable(args)
+        report: Report = _module(command).run(args)
+    except Stop as stop:
+        report = stopped(command, stop)
+    except KeyboardInterrupt:
+        output.deliver(stopped(command, CannotTell("interrupted", command, "Interrupted.")), args)
+        return _INTERRUPTED
+    return output.deliver(report, args)
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"nxpatch.cli.commands.{command}")

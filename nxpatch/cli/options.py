@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+
+def add_python(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--python",
+        metavar="PATH",
+        help="the target: an interpreter or a venv folder (default: the active venv)",
+    )
+
+
+def add_listing(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="listing",
+        metavar="FILE",
+        help="judge a saved or pasted package listing, not a live target; - is standard input",
+    )
+
+
+def add_instance(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--instance",
+        metavar="TYPE",
+        help="the instance type that will serve, such as inf2.8xlarge (default: this host)",
+    )
+
+
+def add_matrix(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--matrix",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="add your own releases and rules; may be repeated",
+    )
+
+
+def add_verdict_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="waive a finding, as ID or ID:SUBJECT; it stays visible; may be repeated",
+    )

@@ -1,0 +1,1 @@
+"""What installed source must keep true, read with ast."""

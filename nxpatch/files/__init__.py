@@ -1,0 +1,1 @@
+"""Reads users' text and TOML, and finds the files that ship with nxpatch."""

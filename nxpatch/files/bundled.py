@@ -1,0 +1,38 @@
+"""Finds the matrix, patches, data and payloads in a checkout, a wheel or nxpatch.pyz."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+@functools.cache
+def bundled(name: str) -> Path:
+    """A real file or folder for a name such as "compat_matrix.toml", "patches" or "payloads"."""
+    if not _PACKAGE.is_dir():
+        return _unpack(name)
+    inside = _PACKAGE / name
+    return inside if inside.exists() else _PACKAGE.parent / name
+
+
+def _unpack(name: str) -> Path:
+    import zipfile
+
+    member = f"{_PACKAGE.name}/{name}"
+    with zipfile.ZipFile(_PACKAGE.parent) as archive:
+        wanted = [entry for entry in archive.namelist() if f"{entry}/".startswith(f"{member}/")]
+        archive.extractall(_scratch(), wanted)
+    return _scratch() / member
+
+
+@functools.cache
+def _scratch() -> Path:
+    import atexit
+    import shutil
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="nxpatch-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

@@ -1,0 +1,13 @@
+"""Where nxpatch keeps downloads and logs, outside any target."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """Not created here."""
+    if chosen := os.environ.get("NXPATCH_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nxpatch")

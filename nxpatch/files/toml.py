@@ -1,0 +1,74 @@
+"""Turns versioned TOML files into checked dataclasses."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import dacite
+
+from nxpatch.files.text import AnyPath, display_name, read_text
+from nxpatch.report.errors import BadInput
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+T = TypeVar("T")
+
+_STRICT = dacite.Config(
+    strict=True, type_hooks={float: lambda n: float(n) if type(n) is int else n}
+)
+
+
+def read_toml(path: AnyPath, *, newest_format: int = 1) -> dict[str, Any]:
+    """The file's tables, after checking and removing its `format` number."""
+    name = display_name(path)
+    try:
+        document = tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput("input.invalid", name, f"{name} is not valid TOML: {error}.") from None
+    check_format(document.pop("format", None), name, newest_format)
+    return document
+
+
+def check_format(number: object, name: str, newest: int) -> None:
+    if type(number) is not int or number < 1:
+        message = f"{name} has no format number."
+        raise BadInput("input.invalid", name, message, f"Put `format = {newest}` at its top.")
+    if number > newest:
+        message = f"{name} has format {number}, and this nxpatch reads up to {newest}."
+        raise BadInput("input.newer-format", name, message, "Upgrade nxpatch.")
+
+
+def build(cls: type[T], table: object, where: str) -> T:
+    """Build a dataclass. Its `__post_init__` rejects a value by raising ValueError."""
+    if not isinstance(table, Mapping):
+        raise BadInput("input.invalid", where, f"{where}: expected a table.")
+    try:
+        return dacite.from_dict(cls, table, _STRICT)
+    except dacite.UnexpectedDataError as error:
+        problem = "; ".join(_unknown_key(key, cls) for key in sorted(error.keys))
+    except (dacite.DaciteError, ValueError, TypeError) as error:
+        problem = str(error)
+    raise BadInput("input.invalid", where, f"{where}: {problem.rstrip('.')}.")
+
+
+def _unknown_key(key: str, cls: type) -> str:
+    import difflib
+
+    near = difflib.get_close_matches(key.lower(), set(_field_names(cls)), n=1)
+    return f"unknown key {key!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+
+
+def _field_names(hint: Any) -> Iterator[str]:
+    if dataclasses.is_dataclass(hint):
+        for name, inner in typing.get_type_hints(hint).items():
+            yield name
+            yield from _field_names(inner)
+    for inner in typing.get_args(hint):
+        yield from _field_names(inner)

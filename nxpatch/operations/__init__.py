@@ -1,0 +1,1 @@
+"""One function a command: it gathers the inputs, calls the layers below, returns a Report."""

@@ -1,0 +1,1 @@
+"""Changes installed Python packages, all or nothing. Knows nothing about Neuron."""

@@ -1,0 +1,1 @@
+"""Scripts that the target's interpreter runs. They import no nxpatch and only observe."""

@@ -1,0 +1,37 @@
+"""Says what the target's interpreter is, and where it would find the modules named as arguments."""
+
+import sys
+
+if not getattr(sys.flags, "safe_path", False):
+    del sys.path[0]
+
+import os
+from importlib.machinery import ModuleSpec
+
+
+def find(name: str) -> "ModuleSpec | None":
+    # What importlib.util.find_spec does for a top-level name, without its costly imports.
+    for finder in sys.meta_path:
+        spec = finder.find_spec(name, None) if hasattr(finder, "find_spec") else None
+        if spec is not None:
+            return spec
+    return None
+
+
+def location(name: str) -> "str | None":
+    spec = find(name)
+    if spec is None:
+        return None
+    for folder in spec.submodule_search_locations or ():
+        return os.path.abspath(folder)
+    return os.path.abspath(spec.origin) if spec.has_location and spec.origin else None
+
+
+answer = {
+    "version": ".".join(map(str, sys.version_info[:3])),
+    "prefix": sys.prefix,
+    "path": [os.path.abspath(entry) for entry in sys.path],
+    "modules": {name: location(name) for name in sys.argv[1:]},
+}
+# A .pth file may print too, so the answer has a marked line of its own.
+print("\nnxpatch-probe " + ascii(answer))

@@ -1,0 +1,27 @@
+"""Ways for a command to stop early. Each becomes a report, never a traceback."""
+
+from __future__ import annotations
+
+from nxpatch.report.model import Finding
+
+
+class Stop(Exception):
+    """Raised as it is for a refusal (exit 1), with every reason at once."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__("\n".join(finding.message for finding in findings))
+        self.findings = findings
+
+
+class BadInput(Stop):
+    """Wrong usage or unreadable input (exit 2)."""
+
+    def __init__(self, id: str, subject: str, message: str, hint: str = "") -> None:
+        super().__init__(Finding(id, "error", subject, message, hint))
+
+
+class CannotTell(Stop):
+    """The command could not run or could not reach a verdict (exit 3)."""
+
+    def __init__(self, id: str, subject: str, message: str, hint: str = "") -> None:
+        super().__init__(Finding(id, "skipped", subject, message, hint, undecided=True))

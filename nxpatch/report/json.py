@@ -1,0 +1,24 @@
+"""The report for programs, as docs/report.schema.json describes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+from nxpatch.report.model import Report
+
+SCHEMA = 1
+
+
+def render_json(report: Report) -> str:
+    document = {
+        "schema": SCHEMA,
+        "command": report.command,
+        "target": report.target,
+        "status": report.status,
+        "exit_code": report.exit_code,
+        "findings": [asdict(finding) for finding in report.findings],
+        "patches": [asdict(patch) for patch in report.patches],
+        "details": report.details,
+    }
+    return json.dumps(document, indent=2) + "\n"

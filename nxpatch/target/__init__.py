@@ -1,0 +1,1 @@
+"""Describes the interpreter, packages and host under examination."""

@@ -1,0 +1,93 @@
+"""Reads installed distributions' metadata.
+
+`importlib.metadata` is not used: importing it takes longer than the whole of this work.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Origin = Literal["wheel", "editable", "source"]
+
+_SEPARATORS = re.compile(r"[-_.]+")
+_VERSION = re.compile(r"^Version:[ \t]*(\S+)", re.MULTILINE | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str  # normalised
+    version: str  # empty where the metadata is damaged
+    metadata: Path  # the .dist-info or .egg-info
+    origin: Origin
+    url: str  # where pip says that it came from, if not from an index
+
+    @property
+    def site(self) -> Path:
+        """The folder that the paths in RECORD are relative to."""
+        return self.metadata.parent
+
+
+def normalise(name: str) -> str:
+    return _SEPARATORS.sub("-", name).lower()
+
+
+def index(search_path: Iterable[Path]) -> dict[str, list[str]]:
+    """Metadata paths by normalised name, from folder listings alone."""
+    found: dict[str, list[str]] = {}
+    # lib64 is often a link to lib, and that is not a second copy.
+    for folder in {os.path.realpath(entry): os.fspath(entry) for entry in search_path}.values():
+        try:
+            entries = [entry for entry in os.listdir(folder) if entry.endswith("-info")]
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for entry in sorted(entries):
+            stem, _, kind = entry.rpartition(".")
+            # pip renames a folder to "~ame" while it uninstalls.
+            if kind in ("dist-info", "egg-info") and not stem.startswith("~"):
+                found.setdefault(normalise(stem.partition("-")[0]), []).append(f"{folder}/{entry}")
+    return found
+
+
+def read_all(paths: Iterable[str]) -> list[Distribution]:
+    copies = [_read(Path(path)) for path in paths]
+    installed = [copy for copy in copies if not _in_checkout(copy.metadata)]
+    # An editable install leaves an .egg-info in its checkout too, which is the same install.
+    return installed if any(copy.origin == "editable" for copy in installed) else copies
+
+
+def _read(metadata: Path) -> Distribution:
+    name = normalise(metadata.stem.partition("-")[0])
+    headers = _text(metadata / "METADATA") or _text(metadata / "PKG-INFO") or _text(metadata)
+    version = _VERSION.search(headers)
+    origin, url = _origin(metadata)
+    return Distribution(name, version[1] if version else "", metadata, origin, url)
+
+
+def _origin(metadata: Path) -> tuple[Origin, str]:
+    if _in_checkout(metadata):
+        return "editable", metadata.parent.as_uri()
+    try:
+        direct = dict(json.loads(_text(metadata / "direct_url.json")))
+    except (ValueError, TypeError):
+        return "wheel", ""
+    url = str(direct.get("url", ""))
+    if isinstance(direct.get("dir_info"), dict) and direct["dir_info"].get("editable"):
+        return "editable", url
+    return "wheel" if url.endswith(".whl") else "source", url
+
+
+def _in_checkout(metadata: Path) -> bool:
+    return metadata.suffix == ".egg-info" and "-" not in metadata.stem
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return ""

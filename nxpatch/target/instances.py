@@ -1,0 +1,45 @@
+"""Facts about Neuron instance types."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from nxpatch.files.bundled import bundled
+from nxpatch.files.toml import build, read_toml
+from nxpatch.report.errors import BadInput
+
+_NAME = re.compile(r"(?:ml\.)?(([a-z]+\d)[a-z]*(?:\.\w+)?)")
+
+
+@dataclass(frozen=True)
+class Instance:
+    name: str
+    family: str  # trn1n counts as trn1, and trn2u as trn2
+    lnc: list[int]
+    default_lnc: int
+    devices: int | None = None
+    cores: int | None = None  # physical
+    device_gib: int | None = None
+    host_gib: int | None = None
+
+
+def find_instance(name: str) -> Instance:
+    """Look up "inf2.8xlarge", SageMaker's "ml.inf2.8xlarge", or a family such as "trn2"."""
+    known = read_toml(bundled("data/instances.toml"))
+    match = _NAME.fullmatch(name.strip().lower())
+    if not match or match[2] not in known["family"]:
+        raise BadInput(
+            "instance.unknown",
+            "--instance",
+            f"{name!r} is not a Neuron instance type that nxpatch knows.",
+            f"Name the type that will serve, such as inf2.8xlarge. The families are "
+            f"{', '.join(known['family'])}.",
+        )
+    facts = {**known["family"][match[2]], **known["size"].get(match[1], {})}
+    return build(Instance, {"name": match[1], "family": match[2], **facts}, "instances.toml")
+
+
+def family_of(name: str) -> str:
+    match = _NAME.fullmatch(name)
+    return match[2] if match else ""

@@ -1,0 +1,1 @@
+"""Runs a level of verification and judges what it observed."""
