@@ -1,0 +1,126 @@
+"""Reads a folder of compiled artifacts, and the stamp that nxpatch leaves in it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from nxpatch.files.text import AnyPath, read_text
+from nxpatch.files.toml import build, check_format
+from nxpatch.report.errors import BadInput
+
+CONFIG = "neuron_config.json"
+STAMP = "nxpatch-stamp.json"
+STAMP_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What the artifacts were compiled with, since NxDI records no versions."""
+
+    nxpatch: str
+    model: str
+    tiny: bool  # a few layers with random weights, not the model itself
+    instance: str
+    target: str  # the instance's family
+    lnc: int
+    tp_degree: int
+    batch_size: int
+    max_model_len: int
+    buckets: dict[str, list[int]]  # by graph
+    packages: dict[str, str]  # versions by normalised name
+    patches: dict[str, dict[str, str | None]]  # by patch id, the SHA-256 of each file
+
+    def to_json(self) -> str:
+        return json.dumps({"format": STAMP_FORMAT, **asdict(self)}, indent=2) + "\n"
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    folder: Path
+    exists: bool = False  # there is something at that path other than an empty folder
+    missing: Sequence[str] = (CONFIG,)  # files that a finished compile leaves
+    problem: str = ""  # why the config or the stamp cannot be read, as a sentence
+    model_type: str = ""
+    weights_path: str = ""  # where NxDI will look for the checkpoint
+    text: Mapping[str, Any] = field(default_factory=dict)  # the neuron config that NxDI loads
+    vision: Mapping[str, Any] | None = None
+    stamp: Stamp | None = None
+
+    @property
+    def finished(self) -> bool:
+        """NxDI writes the config before it compiles, so the config alone proves nothing."""
+        return bool(self.text) and not self.missing
+
+
+def read_artifacts(folder: AnyPath) -> Artifacts:
+    """Never raises: what cannot be read is told in `problem`."""
+    path = Path(os.path.abspath(folder))
+    try:
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            return Artifacts(path)
+        if not (path / CONFIG).exists():
+            return Artifacts(path, exists=True)
+        return _read(path)
+    except OSError as error:
+        return Artifacts(path, True, (), f"Cannot read {error.filename}: {error.strerror}.")
+    except BadInput as error:
+        return Artifacts(path, True, (), str(error))
+
+
+def _read(folder: Path) -> Artifacts:
+    config = _document(folder / CONFIG)
+    vision = _table(_table(config, "vision_config"), "neuron_config")
+    # An image-to-text model loads the nested configs, and drops the one at the top.
+    text = _table(_table(config, "text_config") if vision else config, "neuron_config")
+    graphs = ["text_model/model.pt", "vision_model/model.pt"] if vision else ["model.pt"]
+    problem = "" if text else f"{folder / CONFIG} holds no neuron_config."
+    stamp = None
+    try:
+        stamp = _stamp(folder / STAMP)
+    except BadInput as error:
+        problem = problem or str(error)
+    return Artifacts(
+        folder,
+        exists=True,
+        missing=[name for name in graphs if not _has_content(folder / name)],
+        problem=problem,
+        model_type=str(config.get("model_type") or ""),
+        weights_path=str(config.get("_name_or_path") or ""),
+        text=text,
+        vision=vision or None,
+        stamp=stamp,
+    )
+
+
+def _stamp(path: Path) -> Stamp | None:
+    if not path.exists():
+        return None
+    document = _document(path)
+    check_format(document.get("format"), str(path), STAMP_FORMAT)
+    # A later nxpatch may add keys without raising the format.
+    known = {key.name: document[key.name] for key in fields(Stamp) if key.name in document}
+    return build(Stamp, known, str(path))
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput("input.invalid", str(path), f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise BadInput("input.invalid", str(path), f"{path} does not hold a JSON object.")
+    return document
+
+
+def _table(document: Mapping[str, Any], key: str) -> dict[str, Any]:
+    value = document.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0

@@ -1,0 +1,44 @@
+"""Runs a script of nxpatch/payloads/ in the target's interpreter."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nxpatch.files.bundled import bundled
+from nxpatch.target.environment import NXDI
+from nxpatch.target.interpreter import Target
+from nxpatch.verify.process import supervised
+from nxpatch.verify.session import Session
+
+
+def payload_command(target: Target, script: str, request: Path, result: Path) -> list[str]:
+    return [str(word) for word in (target.python, bundled("payloads") / script, request, result)]
+
+
+def run_payload(
+    target: Target,
+    session: Session,
+    script: str,
+    request: Mapping[str, Any],
+    *,
+    name: str,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> dict[str, Any]:
+    """Run `python SCRIPT REQUEST.json RESULT.json`, and return what it wrote to the result.
+
+    The script can import the modules beside it, and its output is kept as `<name>.log`. If it
+    fails or writes no result, that is ProcessFailed with the id `<name>.failed`.
+    """
+    request_file, result_file = (session.log(f"{name}.{end}.json") for end in ("request", "result"))
+    request_file.write_text(json.dumps(request, indent=2), encoding="utf-8")
+    result_file.unlink(missing_ok=True)
+    command = payload_command(target, script, request_file, result_file)
+    variables = {"PYTHONSAFEPATH": "", **(env or {})}
+    with supervised(command, session, name, env=variables, cwd=cwd) as process:
+        if process.wait() or not result_file.exists():
+            raise process.failure(f"{name}.failed", NXDI, f"The {name} step in the target")
+    return dict(json.loads(result_file.read_bytes()))

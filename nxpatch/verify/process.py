@@ -1,0 +1,134 @@
+"""Runs a command of the target so that neither it nor its children outlive the run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
+from nxpatch.verify.session import Session
+
+POLL_SECONDS = 0.05
+_GRACE_SECONDS = 10
+# `read` returns when nxpatch is gone, even by SIGKILL, because its end of the pipe closes.
+_LIFELINE = 'read _; kill -s KILL -- "-$1"'
+_ALWAYS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+
+
+class ProcessFailed(Stop):
+    """The layer above looks for the first cause in `log`."""
+
+    def __init__(self, finding: Finding, log: Path) -> None:
+        super().__init__(finding)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Process:
+    log: Path
+    _child: subprocess.Popen[bytes]
+    _session: Session
+
+    def poll(self) -> int | None:
+        """The exit code, negative for a signal; None while it runs."""
+        return self._child.poll()
+
+    def wait(self) -> int:
+        """Raises CannotTell at the session's deadline."""
+        while (code := self.poll()) is None:
+            self._session.check_deadline()
+            time.sleep(POLL_SECONDS)
+        return code
+
+    def failure(self, id: str, subject: str, what: str) -> ProcessFailed:
+        """The error for a process that has ended too early; `what` starts its sentence."""
+        code = self.poll() or 0
+        ending = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+        hint = ""
+        if code == -signal.SIGKILL:
+            hint = "Linux does that when memory runs out; `dmesg` would say so."
+        return ProcessFailed(Finding(id, "error", subject, f"{what} {ending}.", hint), self.log)
+
+
+@contextlib.contextmanager
+def supervised(
+    command: Sequence[str | Path],
+    session: Session,
+    name: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Iterator[Process]:
+    """Start a process group with its output in `<name>.log`, and stop it at the block's end.
+
+    `env` is added to nxpatch's own environment.
+    """
+    session.check_deadline()
+    log = session.log(f"{name}.log")
+    with contextlib.ExitStack() as cleanup:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=cleanup.enter_context(log.open("wb")),
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **_absolute_python_path(), **_ALWAYS, **(env or {})},
+            cwd=cwd or log.parent,
+            start_new_session=True,
+        )
+        try:
+            lifeline = subprocess.Popen(
+                ["/bin/sh", "-c", _LIFELINE, "nxpatch-lifeline", str(child.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            cleanup.enter_context(lifeline)
+            cleanup.callback(lifeline.kill)
+            yield Process(log, child, session)
+        finally:
+            _stop(child, grace=max(1.0, session.remaining(_GRACE_SECONDS)))
+
+
+def _absolute_python_path() -> dict[str, str]:
+    # The child runs in another folder, and must import what the probe found.
+    entries = os.environ.get("PYTHONPATH", "")
+    absolute = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
+    return {"PYTHONPATH": absolute} if entries else {}
+
+
+def _stop(child: subprocess.Popen[bytes], grace: float) -> None:
+    try:
+        _signal_and_wait(child.pid, signal.SIGTERM, grace)
+    finally:  # also after a second Ctrl-C
+        _signal_and_wait(child.pid, signal.SIGKILL, _GRACE_SECONDS)
+        child.poll()
+
+
+def _signal_and_wait(leader: int, number: signal.Signals, seconds: float) -> None:
+    for group in {leader, *_live_groups(leader)}:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+    deadline = time.monotonic() + seconds
+    while _live_groups(leader) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
+def _live_groups(leader: int) -> set[int]:
+    """The groups in the leader's session. Zombies do not count: a container may never reap them."""
+    groups = set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            state, _, group, session = (
+                (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            )
+            if int(session) == leader and state != b"Z":
+                groups.add(int(group))
+    return groups
