@@ -1,0 +1,49 @@
+"""Reads the stack that a command judges, from a live target or from a listing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from nxpatch.files.text import AnyPath, display_name, read_text
+from nxpatch.operations.reporting import name_target, open_target
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding
+from nxpatch.target.environment import Environment
+from nxpatch.target.instances import find_instance
+from nxpatch.target.interpreter import Target
+from nxpatch.target.live import read_environment
+
+
+def read_stack(
+    *,
+    python: AnyPath | None,
+    listing: AnyPath | None,
+    instance: str | None,
+    names: Iterable[str] = (),
+) -> tuple[Environment, Target | None]:
+    """`names` are the distributions to read from a live target, beside the usual ones."""
+    if listing is not None:
+        return read_pasted(listing, python=python, instance=instance)[0], None
+    target = open_target(python)
+    return read_environment(target, names, instance=_instance_name(instance)), target
+
+
+def read_pasted(
+    listing: AnyPath, *, python: AnyPath | None, instance: str | None
+) -> tuple[Environment, Sequence[Finding]]:
+    """The listing's stack, and findings that say how much of the listing was understood."""
+    from nxpatch.target.pasted import read_listing
+
+    if python is not None:
+        raise BadInput("usage", "--from", "--from and --python name two targets. Give one of them.")
+    label = display_name(listing)
+    name_target(label)
+    pasted = read_listing(read_text(listing), label)
+    host = pasted.environment.host
+    host = replace(host, instance=_instance_name(instance) or host.instance)
+    return replace(pasted.environment, host=host), pasted.findings
+
+
+def _instance_name(instance: str | None) -> str:
+    return "" if instance is None else find_instance(instance).name
