@@ -1,0 +1,69 @@
+"""Reads and rewrites RECORD, the installer's list of a package's files."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+from collections.abc import Mapping
+
+from nxpatch.patching.content import sha256, to_bytes, to_text
+
+
+class Record:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._lines: dict[str, str] = {}
+        self._hashes: dict[str, str] = {}
+        for line in to_text(data).replace("\r\n", "\n").split("\n"):
+            fields = next(csv.reader([line])) if '"' in line else line.split(",")
+            if line:
+                self._lines[fields[0]] = line
+                self._hashes[fields[0]] = "".join(fields[1:2])
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._lines
+
+    def code_paths(self) -> list[str]:
+        """The rows that are the package itself: no scripts, metadata or bytecode."""
+        return [
+            path
+            for path in self._lines
+            if not path.startswith(("../", "/"))
+            and not path.endswith((".pyc", ".pth"))
+            and not path.partition("/")[0].endswith((".dist-info", ".data"))
+        ]
+
+    def sha256(self, path: str) -> str | None:
+        algorithm, _, digest = self._hashes.get(path, "").partition("=")
+        if algorithm != "sha256":
+            return None
+        # Some builders write hex, against the specification.
+        return digest if len(digest) == 64 else base64.urlsafe_b64decode(digest + "==").hex()
+
+    def fingerprint(self) -> str:
+        """Changes when other code is installed, but not when the environment is moved."""
+        return sha256(to_bytes("\n".join(sorted(self._lines[path] for path in self.code_paths()))))
+
+    def updated(
+        self, patched: Mapping[str, bytes | None], restored: list[str], original: Record
+    ) -> Record:
+        """With true rows for the `patched` files, and the installer's for the `restored` ones."""
+        rows: dict[str, str | None] = dict(self._lines)
+        rows.update({path: original._lines.get(path) for path in restored})
+        rows.update(
+            {path: None if data is None else _row(path, data) for path, data in patched.items()}
+        )
+        lines = [line for line in rows.values() if line]
+        if set(lines) == set(original._lines.values()):
+            return original
+        end = "\r\n" if b"\r\n" in self.data else "\n"
+        return Record(to_bytes("".join(line + end for line in lines)))
+
+
+def _row(path: str, data: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow([path, f"sha256={digest}", len(data)])
+    return row.getvalue()

@@ -1,0 +1,129 @@
+"""The folder in an environment that holds the ledger, the backups and the journal."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nxpatch.patching.content import sha256
+from nxpatch.patching.ledger import Ledger
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
+from nxpatch.target.interpreter import Target
+
+T = TypeVar("T")
+
+FORMAT = 1
+_FOLDER = ".nxpatch"
+
+_held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())
+
+
+def own_sites(target: Target) -> list[Path]:
+    """The target's site folders, without those that it borrows from elsewhere."""
+    return [
+        folder
+        for folder in target.search_path
+        if folder.name in ("site-packages", "dist-packages")
+        and folder.is_relative_to(target.prefix)
+        and folder.is_dir()
+    ]
+
+
+class Store:
+    def __init__(self, target: Target) -> None:
+        sites = own_sites(target) or [target.prefix]
+        self.site = next((site for site in sites if os.path.lexists(site / _FOLDER)), sites[0])
+        self.folder = self.site / _FOLDER
+        self.ledger = self.folder / "ledger.json"
+        self.objects = self.folder / "objects"
+        self.kept = self.folder / "kept"
+        self.journal_draft = self.folder / "journal.new"
+        self.journal = self.folder / "journal.json"
+        self.committed = self.folder / "committed.json"
+
+    @property
+    def held(self) -> bool:
+        """Whether the caller runs under the lock, as a verify during an apply does."""
+        return self.folder in _held.get()
+
+    @contextlib.contextmanager
+    def locked(self, *, shared: bool, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+        # The site folder itself is locked: that needs no right to write, and leaves no file.
+        if self.held:
+            yield
+            return
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        descriptor = os.open(self.site, os.O_RDONLY)
+        token = _held.set((*_held.get(), self.folder))
+        try:
+            try:
+                fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if on_wait:
+                    on_wait()
+                fcntl.flock(descriptor, kind)
+            yield
+        finally:
+            _held.reset(token)
+            os.close(descriptor)
+
+    def open_journal(self) -> Path | None:
+        """The journal of a run that has not finished."""
+        return next((path for path in (self.journal, self.committed) if path.exists()), None)
+
+    def read_ledger(self) -> Ledger:
+        if os.path.lexists(self.ledger):
+            return self.read_document(self.ledger, Ledger.from_json)
+        if self.objects.exists() and not self.open_journal():
+            raise self._damaged(self.ledger, "it is missing, but its backups are there")
+        return Ledger([], {})
+
+    def read_document(self, path: Path, convert: Callable[[dict[str, Any]], T]) -> T:
+        try:
+            document = dict(json.loads(path.read_bytes()))
+            if document["format"] > FORMAT:
+                message = (
+                    f"{path} has format {document['format']}, "
+                    f"and this nxpatch reads up to {FORMAT}."
+                )
+                raise Stop(
+                    Finding("ledger.newer-format", "error", "ledger", message, "Upgrade nxpatch.")
+                )
+            if document.pop("checksum") != _checksum(document):
+                raise self._damaged(path, "its checksum is wrong")
+            return convert(document)
+        except (ValueError, TypeError, KeyError, RecursionError, IsADirectoryError):
+            raise self._damaged(path, "it is not what nxpatch wrote") from None
+
+    def read_object(self, digest: str) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            data = (self.objects / digest).read_bytes()
+            if sha256(data) == digest:
+                return data
+        message = f"A backup is missing or damaged:\n  {self.objects / digest}"
+        hint = "Reinstall the patched package. After that, revert needs no backup."
+        raise Stop(Finding("ledger.backup-damaged", "error", "ledger", message, hint))
+
+    def _damaged(self, path: Path, reason: str) -> Stop:
+        message = f"The ledger is damaged, so what is patched is not known: {reason}.\n  {path}"
+        hint = (
+            "Restore that file from a copy of the environment. Or reinstall the patched packages, "
+            f"remove this folder, and apply the patches again:\n{self.folder}"
+        )
+        return Stop(Finding("ledger.damaged", "error", "ledger", message, hint))
+
+
+def encode_document(body: dict[str, Any]) -> bytes:
+    document = {"format": FORMAT, **body}
+    return json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    return sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
