@@ -1,0 +1,64 @@
+"""Where the server is, and the key that it may want."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass
+from urllib.parse import SplitResult, urlsplit
+
+from nxpatch.report.errors import BadInput
+
+KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
+
+_ROUTE = re.compile(r"/(?:chat/completions|completions|models)$")
+_API_VERSION = re.compile(r"/v\d\w{0,12}(?:/openai)?$")
+
+
+@dataclass(frozen=True)
+class Address:
+    base: SplitResult  # its path ends in /v1
+
+    @classmethod
+    def parse(cls, url: str) -> Address:
+        """Take a server's root, its /v1, or a whole route, with or without "http://"."""
+        url = url.strip()
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or re.search(r"\s", url):
+            message = "--url is not an http or https address."
+            hint = "Give the server's address, such as http://localhost:8000."
+            raise BadInput("inference.bad-url", "--url", message, hint)
+        path = _ROUTE.sub("", parts.path.rstrip("/"))
+        path += "" if _API_VERSION.search(path) else "/v1"
+        return cls(parts._replace(path=path, fragment=""))
+
+    def route(self, name: str) -> str:
+        return self.base._replace(path=f"{self.base.path}/{name}").geturl()
+
+    def __str__(self) -> str:
+        """Without the parts that can hold credentials."""
+        return self.base._replace(netloc=self.base.netloc.rpartition("@")[2], query="").geturl()
+
+    @property
+    def local(self) -> bool:
+        host = (self.base.hostname or "").rstrip(".")
+        try:
+            number = ipaddress.ip_address(host)
+        except ValueError:
+            return f".{host}".endswith(".localhost")
+        return number.is_loopback or number.is_unspecified
+
+
+def api_key() -> str:
+    for name in KEY_VARIABLES:
+        if key := os.environ.get(name, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                message = f"{name} has characters that an HTTP header cannot hold."
+                raise BadInput("inference.bad-key", name, message)
+            return key
+    return ""

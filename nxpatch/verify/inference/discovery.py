@@ -1,0 +1,156 @@
+"""Finds out what a server serves and which requests it takes, by asking it."""
+
+from __future__ import annotations
+
+import random
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding
+from nxpatch.verify.inference.answer import Answer, Fault
+from nxpatch.verify.inference.prompts import (
+    IMAGE_SIZES,
+    TEMPLATE_TOKENS,
+    Request,
+    Shape,
+    write_request,
+)
+from nxpatch.verify.inference.traffic import Traffic
+
+_PROBE = Shape(words=6)
+_LISTING_PATIENCE = 30.0
+_VISION_NAME = re.compile(r"(?<![a-z])vl(?![a-z])|internvl|vision|llava|pixtral", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Served:
+    max_length: int | None
+    template_tokens: int  # what the chat template adds to a prompt
+    takes_images: bool
+    notes: list[Finding]
+
+
+def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served:
+    """Also sets the traffic's dialect."""
+    traffic.begin("asking the server what it serves")
+    listed = _listed_models(traffic)
+    traffic.dialect.model = model or _only_model(listed)
+    probe = write_request(0, _PROBE, random.Random(0))
+    answer = _first_answer(traffic, probe, listed)
+    for option in ("usage", "logprobs", "cache_salt"):
+        answer = _try_option(traffic, probe, option) or answer
+    length = listed.get(traffic.dialect.model, {}).get("max_model_len")
+    takes_images, notes = (False, []) if vision is False else _try_images(traffic, vision, answer)
+    return Served(
+        max_length=length if type(length) is int and length > 0 else None,
+        template_tokens=(
+            answer.prompt_tokens - _PROBE.length if answer.prompt_tokens else TEMPLATE_TOKENS
+        ),
+        takes_images=takes_images,
+        notes=notes,
+    )
+
+
+def ask_fitted(
+    traffic: Traffic, number: int, shape: Shape, chance: random.Random
+) -> tuple[Request, Answer]:
+    """Ask alone, and shrink the request until the server takes it. Not all state their limits."""
+    while True:
+        request = write_request(number, shape, chance)
+        try:
+            return request, traffic.ask(request)
+        except Fault as fault:
+            if not fault.refusal or not (smaller := shape.smaller()):
+                raise
+            shape = smaller
+
+
+def _listed_models(traffic: Traffic) -> dict[str, dict[str, Any]]:
+    try:
+        listing = traffic.models(_LISTING_PATIENCE)
+    except Fault as fault:
+        if fault.kind in ("unreachable", "stalled"):
+            raise
+        return {}
+    entries = listing.get("data") if isinstance(listing, dict) else None
+    if not isinstance(entries, list):
+        return {}
+    return {str(one["id"]): one for one in entries if isinstance(one, dict) and one.get("id")}
+
+
+def _only_model(listed: dict[str, dict[str, Any]]) -> str:
+    # vLLM lists a model under each of its names, and its LoRA adapters too.
+    bases = {
+        str(one.get("root") or name): name for name, one in listed.items() if not one.get("parent")
+    }
+    if len(bases) > 1:
+        message = f"The server lists {len(bases)} models: {_some(listed)}."
+        raise BadInput("inference.model-needed", "--model", message, "Name one with --model.")
+    return next(iter(bases.values()), "")
+
+
+def _some(listed: dict[str, Any]) -> str:
+    return ", ".join(list(listed)[:8]) + (", ..." if len(listed) > 8 else "")
+
+
+def _first_answer(traffic: Traffic, probe: Request, listed: dict[str, Any]) -> Answer:
+    try:
+        return traffic.ask(probe)
+    except Fault as fault:
+        if not fault.refusal:
+            raise
+        refusal = fault
+    # A base model has no chat template.
+    traffic.dialect.chat = False
+    try:
+        return traffic.ask(probe)
+    except Fault as fault:
+        if not fault.refusal:
+            raise
+    model = traffic.dialect.model
+    if listed and model not in listed:
+        message = f"The server does not serve {model}. It lists {_some(listed)}."
+        raise BadInput("inference.unknown-model", "--model", message, "Name one with --model.")
+    if not model and "model" in refusal.detail.lower():
+        message = f"The server lists no models, and without one it gave {refusal.detail}."
+        raise BadInput("inference.model-needed", "--model", message, "Name it with --model.")
+    raise refusal
+
+
+def _try_option(traffic: Traffic, probe: Request, option: str) -> Answer | None:
+    traffic.dialect.options.add(option)
+    try:
+        answer: Answer | None = traffic.ask(probe)
+    except Fault as fault:
+        # Any error may mean "not supported". If the server is down, the next request shows it.
+        if fault.kind in ("unreachable", "stalled"):
+            raise
+        answer = None
+    if not answer or (option == "logprobs" and not answer.steps):
+        traffic.dialect.options.remove(option)
+    return answer
+
+
+def _try_images(traffic: Traffic, vision: bool | None, plain: Answer) -> tuple[bool, list[Finding]]:
+    def unchecked(reason: str) -> list[Finding]:
+        message = f"Images were not checked: {reason}."
+        return [Finding("inference.images", "skipped", "images", message, undecided=bool(vision))]
+
+    if not traffic.dialect.chat:
+        return False, unchecked("the server has no chat route for this model")
+    shape = Shape(_PROBE.words, image=IMAGE_SIZES[0])
+    try:
+        request, first = ask_fitted(traffic, 0, shape, random.Random(0))
+    except Fault as fault:
+        expected = vision or _VISION_NAME.search(traffic.dialect.model)
+        if fault.kind in ("unreachable", "stalled") or (expected and not fault.refusal):
+            raise
+        return False, unchecked(f"the server answered one with {fault.detail}")
+    # The same text with an image of another colour.
+    second = traffic.ask(write_request(1, request.shape, random.Random(0)))
+    grew = (first.prompt_tokens or 0) > (plain.prompt_tokens or 0) + 16
+    if grew or first.text != second.text or vision:
+        return True, []
+    return True, unchecked("the server takes them, but nothing shows that the model sees them")

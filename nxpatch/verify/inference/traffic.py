@@ -1,0 +1,165 @@
+"""Sends requests at a set width and pace, and never waits past a deadline."""
+
+from __future__ import annotations
+
+import json
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nxpatch.verify.inference.answer import Answer, Fault
+from nxpatch.verify.inference.client import Client, stalled
+from nxpatch.verify.inference.prompts import Request
+from nxpatch.verify.session import Session
+
+LOG = "requests.jsonl"
+# Seconds for one whole answer, until some have been timed. A server may load its model on demand.
+FIRST_PATIENCE = 600.0
+
+_TOP_LOGPROBS = 5
+
+
+@dataclass
+class Dialect:
+    """What the server takes."""
+
+    model: str = ""
+    chat: bool = True
+    options: set[str] = field(default_factory=set)  # of "usage", "logprobs" and "cache_salt"
+
+    def body(self, request: Request) -> dict[str, Any]:
+        body: dict[str, Any] = {"model": self.model} if self.model else {}
+        # All get the same settings: vllm-neuron can sample one request with another's.
+        body |= {"temperature": 0, "max_tokens": request.shape.max_tokens, "stream": True}
+        if not self.chat:
+            body["prompt"] = f"{request.text}\nThe same list again:\n"
+        elif request.image:
+            image = {"type": "image_url", "image_url": {"url": request.image}}
+            parts = [image, {"type": "text", "text": request.text}]
+            body["messages"] = [{"role": "user", "content": parts}]
+        else:
+            body["messages"] = [{"role": "user", "content": request.text}]
+        if "usage" in self.options:
+            body["stream_options"] = {"include_usage": True}
+        if "logprobs" in self.options:
+            chat = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+            body |= chat if self.chat else {"logprobs": _TOP_LOGPROBS}
+        if "cache_salt" in self.options:
+            # Or vLLM's prefix cache would give a batch the prefill that was done alone.
+            body["cache_salt"] = secrets.token_hex(16)
+        return body
+
+
+Call = Callable[[threading.Event, Callable[[Answer], None]], Any]
+
+
+class Traffic:
+    def __init__(self, client: Client, session: Session) -> None:
+        self.client, self.session = client, session
+        self.dialect = Dialect()
+        self.patience = FIRST_PATIENCE
+        self.step = ""
+        self.has_answered = False
+        self.log = session.log(LOG)
+        self._record(format=1, server=str(client.address))
+
+    def begin(self, step: str) -> None:
+        self.step = step
+        self.session.progress(step)
+
+    def models(self, patience: float) -> Any:
+        def call(abandoned: threading.Event, _: object) -> Any:
+            return self.client.models(patience, abandoned)
+
+        return self._run([call], 1, 0, patience)[0]
+
+    def ask(self, request: Request) -> Answer:
+        return self.send([request], 1)[0]
+
+    def send(self, requests: Sequence[Request], width: int, lag: int = 0) -> list[Answer]:
+        """Keep `width` in flight, each sent once the one before it has `lag` tokens."""
+        route = "chat/completions" if self.dialect.chat else "completions"
+        patience = self.patience
+
+        def call_for(request: Request) -> Call:
+            body = self.dialect.body(request)
+            return lambda *controls: self.client.complete(route, body, patience, *controls)
+
+        try:
+            answers: list[Answer] = self._run(list(map(call_for, requests)), width, lag, patience)
+        except Fault as fault:
+            self._record(requests=[request.number for request in requests], fault=fault.detail)
+            raise
+        self.has_answered = True
+        for request, answer in zip(requests, answers, strict=True):
+            self._record(
+                request=request.number,
+                prompt=request.text,
+                image=request.shape.image,
+                answer=answer.text,
+                sent=round(answer.sent, 4),
+                arrivals=[round(now, 4) for now in answer.arrivals],
+            )
+        return answers
+
+    def _run(self, calls: Sequence[Call], width: int, lag: int, patience: float) -> list[Any]:
+        news: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        abandoned = threading.Event()
+        due: dict[int, float] = {}  # for those in flight
+        results: dict[int, Any] = {}
+        started, waiting_for_tokens = 0, False
+        try:
+            while len(results) < len(calls):
+                self.session.check_deadline()
+                while started < len(calls) and len(due) < width and not waiting_for_tokens:
+                    _start(started, calls[started], lag, news, abandoned)
+                    due[started] = time.monotonic() + patience
+                    started, waiting_for_tokens = started + 1, lag > 0
+                if (left := min(due.values()) - time.monotonic()) <= 0:
+                    raise stalled(patience)
+                try:
+                    index, item = news.get(timeout=self.session.remaining(left))
+                except queue.Empty:
+                    continue
+                if isinstance(item, Exception):
+                    raise item
+                waiting_for_tokens &= index != started - 1
+                if item is not _UNDER_WAY:
+                    results[index] = item
+                    del due[index]
+        finally:
+            abandoned.set()
+        return [results[index] for index in range(len(calls))]
+
+    def _record(self, **entry: object) -> None:
+        line = json.dumps({"step": self.step, **entry} if self.step else entry)
+        with self.log.open("a", encoding="utf-8") as file:
+            file.write(f"{line}\n")
+
+
+_UNDER_WAY = object()
+
+
+def _start(
+    index: int,
+    call: Call,
+    lag: int,
+    news: queue.SimpleQueue[tuple[int, Any]],
+    abandoned: threading.Event,
+) -> None:
+    def on_text(answer: Answer) -> None:
+        if lag and len(answer.arrivals) == lag:
+            news.put((index, _UNDER_WAY))
+
+    def work() -> None:
+        try:
+            news.put((index, call(abandoned, on_text)))
+        except Exception as error:
+            news.put((index, error))
+
+    # A daemon, since a thread pool would hold the process until a hung server let go.
+    threading.Thread(target=work, daemon=True).start()
