@@ -1,0 +1,1 @@
+"""Finds known errors in a log, and says what they mean."""

@@ -1,0 +1,85 @@
+"""Turns what a scan found into findings, the first cause first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from nxpatch.compat.logs.scan import Hit, Scan
+from nxpatch.compat.logs.signatures import PLACEHOLDER, Cause, Kind
+from nxpatch.compat.versions import satisfies
+from nxpatch.report.model import Finding, Level
+from nxpatch.target.distributions import normalise
+from nxpatch.target.live import MODULES
+
+_PRIVATE = re.compile(
+    r"\bi-[0-9a-f]{8,17}\b|\bip(?:-\d{1,3}){4}\b|(?<=hostname=)\S+|(?<=serial-num=)\S+"
+)
+_PACKAGES = {module: name for name, module in MODULES.items()}
+
+
+def findings_for(scan: Scan) -> list[Finding]:
+    """Only the first cause is an error. With no cause, symptoms stand in for it, as warnings."""
+    hits = [hit for hit in scan.hits if not any(_outranks(other, hit) for other in scan.hits)]
+
+    def of(kind: Kind) -> list[Hit]:
+        return [hit for hit in hits if hit.signature.kind == kind]
+
+    findings: list[Finding] = []
+    for hit in of("cause"):
+        blamed = {finding.subject for finding in findings}
+        if not blamed:
+            findings += _explain(hit, "error", scan.versions)
+            continue
+        later = next(_explain(hit, "warning", scan.versions, "Later, perhaps as a result: "))
+        findings += [] if later.subject in blamed else [later]
+    for hit in ([] if findings else of("symptom")) + of("notice"):
+        findings += _explain(hit, "warning", scan.versions)
+    for hit in of("harmless"):
+        findings += _explain(hit, "info", scan.versions)
+    return findings
+
+
+def _outranks(other: Hit, hit: Hit) -> bool:
+    overlap = other.start < hit.end and hit.start < other.end
+    same_line = hit.signature.kind == "symptom" and hit.number == other.number
+    return (overlap or same_line) and _rank(other) > _rank(hit)
+
+
+def _rank(hit: Hit) -> tuple[bool, bool, int]:
+    """Of two signatures for the same words, the more particular one explains them."""
+    return hit.signature.kind != "symptom", "{" not in hit.signature.subject, hit.literal_length
+
+
+def _explain(
+    hit: Hit, level: Level, versions: Mapping[str, str], lead: str = ""
+) -> Iterator[Finding]:
+    def fill(text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: hit.values.get(match[1], match[0]), text)
+
+    quote = f"\n  line {hit.number}: " + " ".join(_PRIVATE.sub("REDACTED", hit.line).split())
+    for cause in _possible(hit.signature.causes, versions):
+        subject = fill(cause.subject)
+        if cause.subject == "{module}":
+            module = subject.partition(".")[0]
+            subject = _PACKAGES.get(module, normalise(module))
+        yield Finding(
+            hit.signature.id,
+            cause.level if level == "error" else level,
+            subject,
+            lead + fill(cause.message) + quote,
+            fill(cause.hint),
+            cause.source or hit.signature.source,
+        )
+        quote = ""
+
+
+def _possible(causes: Sequence[Cause], versions: Mapping[str, str]) -> list[Cause]:
+    return [
+        cause
+        for cause in causes
+        if all(
+            satisfies(versions.get(name, ""), specifier, exact=False) is not False
+            for name, specifier in cause.when.items()
+        )
+    ]

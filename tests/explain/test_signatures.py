@@ -1,0 +1,51 @@
+"""Every signature has a line on which it fires and one on which it does not."""
+
+from pathlib import Path
+
+import pytest
+
+from nxpatch.compat.logs.scan import scan
+from nxpatch.compat.logs.signatures import PLACEHOLDER, Phrase
+from nxpatch.compat.logs.verdict import findings_for
+from nxpatch.files.toml import read_toml
+from nxpatch.operations.explain import load_signatures
+
+SIGNATURES = load_signatures()
+EXAMPLES = read_toml(Path(__file__).with_name("examples.toml"))
+each_signature = pytest.mark.parametrize("signature", SIGNATURES, ids=lambda one: one.id)
+
+
+def explained(line):
+    return findings_for(scan([line.encode()], SIGNATURES))
+
+
+def test_ids_are_unique_and_each_has_examples():
+    assert sorted(signature.id for signature in SIGNATURES) == sorted(EXAMPLES)
+
+
+@each_signature
+def test_it_explains_its_line_and_not_a_similar_one(signature):
+    example = EXAMPLES[signature.id]
+    findings = explained(example["fires"])
+    assert {finding.id for finding in findings} == {signature.id}
+    assert (findings[0].level == "error") == (signature.kind == "cause")
+    assert all(finding.source for finding in findings)
+    assert signature.id not in {finding.id for finding in explained(example["quiet"])}
+
+
+@each_signature
+def test_each_phrase_fires_and_fills_the_placeholders(signature):
+    for text in signature.text:
+        findings = explained(PLACEHOLDER.sub("x1", text))
+        assert findings[0].id == signature.id, text
+        assert not any(PLACEHOLDER.search(f.subject + f.message + f.hint) for f in findings)
+
+
+def test_a_cause_has_a_next_step():
+    assert [one.id for one in SIGNATURES if one.kind == "cause" and not one.hint] == []
+
+
+@pytest.mark.parametrize("text", ["", "137", "{x} failed", "a ... b ... c", "a {x} {x}", "a" * 201])
+def test_a_phrase_that_could_be_slow_is_refused(text):
+    with pytest.raises(ValueError):
+        Phrase(text)
