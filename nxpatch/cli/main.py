@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from nxpatch.cli import output
+from nxpatch.cli import about, output
 from nxpatch.operations.reporting import stopped
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Report
@@ -44,6 +44,7 @@ def build_parser(configured: Collection[str] = COMMANDS) -> argparse.ArgumentPar
         epilog=_EXIT_CODES,
         allow_abbrev=False,
     )
+    about.add_options(parser, build_parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(

@@ -58,3 +58,9 @@ def parse_specifier(specifier: str) -> tuple[tuple[str, Numbers, bool], ...]:
     if not all(matches):
         raise ValueError(f"{specifier!r} is not a version range such as '>=0.8,<0.11' or '*'")
     return tuple((match[1], numbers(match[2]), bool(match[3])) for match in matches if match)
+
+
+def shared_length(left: Numbers, right: Numbers) -> int:
+    """How many leading numbers two versions have in common."""
+    pairs = zip(left, right, strict=False)
+    return next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(left), len(right)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -43,6 +44,18 @@ def read_pasted(
     host = pasted.environment.host
     host = replace(host, instance=_instance_name(instance) or host.instance)
     return replace(pasted.environment, host=host), pasted.findings
+
+
+def no_stack_in(*words: str) -> Finding:
+    """For a live target without one. The hint repeats `words` for each venv that has one."""
+    from nxpatch.target.discovery import find_neuron_venvs
+
+    commands = [shlex.join(["nxpatch", *words, "--python", str(v)]) for v in find_neuron_venvs()]
+    hint = "Name the serving venv with --python. Under sudo, the active venv is not passed on."
+    if commands:
+        hint = "\n".join(["These venvs have one:", *commands])
+    message = "There is no Neuron stack in this Python environment."
+    return Finding("stack.none", "skipped", "stack", message, hint, undecided=True)
 
 
 def _instance_name(instance: str | None) -> str:

@@ -20,7 +20,7 @@ def render_junit(report: Report) -> str:
     titles: Counter[str] = Counter()
     outcomes: Counter[str] = Counter()
     for finding in findings:
-        title = printable(f"{finding.id}: {finding.subject}")
+        title = printable(": ".join(filter(None, (finding.target, finding.id, finding.subject))))
         titles[title] += 1
         if titles[title] > 1:
             title += f" ({titles[title]})"

@@ -29,10 +29,17 @@ class Finding:
     source: str = ""
     undecided: bool = False  # stands in the way of a verdict, so the report cannot pass
     waived: bool = False
+    target: str = ""  # set where a report covers several targets
 
     def __post_init__(self) -> None:
         for name in ("subject", "message", "hint", "source"):
             object.__setattr__(self, name, redact(getattr(self, name)))
+
+
+def indented(items: Sequence[object], most: int = 20) -> str:
+    """A line for each item, to end a message with."""
+    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    return "".join(f"\n  {item}" for item in [*items[:most], *more])
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class PatchStatus:
     id: str
     state: PatchState
     summary: str = ""
+    target: str = ""  # set where a report covers several targets
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import textwrap
 from collections import Counter
@@ -21,12 +22,12 @@ def render_text(report: Report, *, colour: bool = False) -> str:
 
     blocks = [printable(f"target: {report.target}")] if report.target else []
     blocks += [printable(_section(section)) for section in report.sections]
-    blocks.append(
-        "\n".join(
-            paint(finding.level) + printable("\n".join(_finding(finding)))[len(finding.level) :]
-            for finding in report.findings
-        )
-    )
+    for target, findings in itertools.groupby(report.findings, lambda finding: finding.target):
+        lines = [printable(f"{target}:")] if target else []
+        for finding in findings:
+            text = printable("\n".join(_finding(finding)))
+            lines.append(paint(finding.level) + text.removeprefix(finding.level))
+        blocks.append("\n".join(lines))
     blocks.append(f"{report.command}: {paint(report.status)}{_tally(report)}")
     return "\n\n".join(block for block in blocks if block) + "\n"
 

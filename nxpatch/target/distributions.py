@@ -26,11 +26,17 @@ class Distribution:
     metadata: Path  # the .dist-info or .egg-info
     origin: Origin
     url: str  # where pip says that it came from, if not from an index
+    placeholder: bool = False  # a stub that holds the name on PyPI
 
     @property
     def site(self) -> Path:
         """The folder that the paths in RECORD are relative to."""
         return self.metadata.parent
+
+    def installed_code_for(self, module: str) -> bool:
+        """Whether RECORD lists that top-level package, or a .pth file that may lead to it."""
+        record = "\n" + _text(self.metadata / "RECORD")
+        return f"\n{module}/" in record or ".pth," in record
 
 
 def normalise(name: str) -> str:
@@ -66,7 +72,8 @@ def _read(metadata: Path) -> Distribution:
     headers = _text(metadata / "METADATA") or _text(metadata / "PKG-INFO") or _text(metadata)
     version = _VERSION.search(headers)
     origin, url = _origin(metadata)
-    return Distribution(name, version[1] if version else "", metadata, origin, url)
+    placeholder = "\nWRONG PACKAGE." in headers
+    return Distribution(name, version[1] if version else "", metadata, origin, url, placeholder)
 
 
 def _origin(metadata: Path) -> tuple[Origin, str]:

@@ -12,6 +12,7 @@ NXDI_MODULE = "neuronx_distributed_inference"
 PLUGIN = "vllm-neuron"
 DRIVER = "aws-neuronx-dkms"
 RUNTIME = "aws-neuronx-runtime-lib"
+COLLECTIVES = "aws-neuronx-collectives"
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Package:
     # Known for a live target only:
     copies: Sequence[str] = ()  # "version in folder" for each install, where there are several
     shadowed_by: str = ""  # the folder that `import` finds instead of this install
-    hollow: bool = False  # its metadata is there, but not its code
+    hollow: bool = False  # its metadata is there, but its code is gone
+    placeholder: bool = False  # its metadata says that it is PyPI's stub
 
 
 @dataclass(frozen=True)

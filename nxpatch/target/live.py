@@ -57,6 +57,7 @@ def read_environment(
 
 def _package(copies: Sequence[Distribution], location: Path | None) -> Package:
     first = copies[0]
+    module = MODULES.get(first.name, "")
     listed = [f"{copy.version or 'no version'} in {copy.site}" for copy in copies]
     return Package(
         first.name,
@@ -65,7 +66,8 @@ def _package(copies: Sequence[Distribution], location: Path | None) -> Package:
         url=first.url,
         copies=listed if len(copies) > 1 else (),
         shadowed_by=str(location) if location and not _belongs(location, first) else "",
-        hollow=first.name in MODULES and location is None,
+        hollow=bool(module) and location is None and first.installed_code_for(module),
+        placeholder=first.placeholder,
     )
 
 

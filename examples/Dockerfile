@@ -1,0 +1,11 @@
+# AWS's vLLM image with qwen3vl-batch. From the root of this repository:
+#
+#   python3 scripts/build_pyz.py
+#   docker build -f examples/Dockerfile .
+#
+# To prove a container later: nxpatch check --python /opt/conda --lock /etc/nxpatch/nxpatch.lock
+FROM public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:0.13.0-neuronx-py312-sdk2.28.0-ubuntu24.04
+
+ARG INSTANCE=inf2.8xlarge
+COPY dist/nxpatch.pyz examples/bake.sh /tmp/nxpatch/
+RUN sh /tmp/nxpatch/bake.sh /opt/conda qwen3vl-batch && rm -r /tmp/nxpatch

@@ -1,0 +1,46 @@
+# An EC2 Image Builder component. Put nxpatch.pyz, bake.sh and nxpatch-check.service under the
+# S3 prefix that you give as Source, where the build instance's role can read them.
+name: nxpatch
+description: Check, patch, verify and lock the Neuron serving venv.
+schemaVersion: 1.0
+
+parameters:
+  - Source:
+      type: string
+      description: The S3 prefix that holds the three files, without a final slash.
+  - Venv:
+      type: string
+      default: /opt/aws_neuronx_venv_pytorch_inference_vllm_0_13
+      description: The venv that will serve.
+  - ServingInstance:
+      type: string
+      default: inf2.8xlarge
+      description: The instance type that will serve.
+
+phases:
+  - name: build
+    steps:
+      - name: Download
+        action: S3Download
+        inputs:
+          - source: "{{ Source }}/*"
+            destination: /tmp/nxpatch/
+      - name: Bake
+        action: ExecuteBinary
+        inputs:
+          path: /usr/bin/env
+          arguments:
+            - "INSTANCE={{ ServingInstance }}"
+            - sh
+            - /tmp/nxpatch/bake.sh
+            - "{{ Venv }}"
+            - qwen3vl-batch
+
+  # Runs on a fresh instance of the finished image.
+  - name: test
+    steps:
+      - name: CheckLock
+        action: ExecuteBinary
+        inputs:
+          path: /usr/bin/systemctl
+          arguments: [restart, nxpatch-check.service]

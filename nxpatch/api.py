@@ -1,0 +1,29 @@
+"""The public Python API. docs/commands.md describes it; every other module may change.
+
+Each function takes its command's options as keywords, and returns the Report that the command
+would print. Bad input and refusals are reports too: nothing here prints, exits or raises for them.
+"""
+
+from nxpatch.operations.apply import apply
+from nxpatch.operations.check import check
+from nxpatch.operations.revert import revert
+from nxpatch.operations.status import status
+from nxpatch.operations.verify import verify
+from nxpatch.report.json import render_json
+from nxpatch.report.junit import render_junit
+from nxpatch.report.model import Finding, PatchStatus, Report
+from nxpatch.report.text import render_text
+
+__all__ = [
+    "Finding",
+    "PatchStatus",
+    "Report",
+    "apply",
+    "check",
+    "render_json",
+    "render_junit",
+    "render_text",
+    "revert",
+    "status",
+    "verify",
+]

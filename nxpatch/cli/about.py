@@ -1,0 +1,52 @@
+"""--version and --completion, which print and exit without a report."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import nxpatch
+
+
+def add_options(
+    parser: argparse.ArgumentParser, whole_parser: Callable[[], argparse.ArgumentParser]
+) -> None:
+    class Version(argparse.Action):
+        def __call__(self, *_: Any, **__: Any) -> None:
+            from nxpatch.operations.matrix import load_matrix
+
+            matrix = load_matrix()
+            covered = f"SDK {matrix.releases[0].sdk} to {matrix.releases[-1].sdk}"
+            print(f"nxpatch {nxpatch.__version__} (matrix of {matrix.date}, {covered})")
+            parser.exit()
+
+    class Completion(argparse.Action):
+        def __call__(self, *arguments: Any, **_: Any) -> None:
+            import shtab
+
+            whole = whole_parser()
+            for action in (a for command in _commands(whole) for a in command._actions):
+                if action.metavar in _PATHS:
+                    action.complete = getattr(shtab, _PATHS[action.metavar])  # type: ignore[attr-defined]
+            print(shtab.complete(whole, shell=arguments[2]))
+            parser.exit()
+
+    parser.add_argument("--version", action=Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--completion",
+        action=Completion,
+        choices=("bash", "zsh"),
+        help="print a completion script for this shell and exit",
+    )
+
+
+_PATHS: dict[object, str] = {
+    **dict.fromkeys(("FILE", "PATH", "LOG", "SCRIPT"), "FILE"),
+    "DIR": "DIRECTORY",
+}
+
+
+def _commands(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    groups = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
+    return [command for group in groups for command in group.choices.values()]

@@ -1,0 +1,136 @@
+"""Works out which SDK a stack is, by letting its packages vote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from nxpatch.compat.matrix import Matrix, Release
+from nxpatch.compat.placement import Placement, place
+from nxpatch.compat.versions import compare, numbers
+from nxpatch.target.environment import (
+    DRIVER,
+    NXDI,
+    PLUGIN,
+    RUNTIME,
+    Environment,
+    Package,
+    is_system_package,
+)
+
+# These only break ties: each is paired loosely with the SDK, or serves several.
+_LOOSE = (PLUGIN, "torch-xla")
+# Where the vote is still even, the SDK is that of the first of these, and the others are to blame.
+_ANCHORS = (NXDI, "neuronx-distributed", "torch-neuronx", "neuronx-cc", RUNTIME)
+
+
+@dataclass
+class Stack:
+    environment: Environment  # without placeholders, and with the loaded driver as the driver
+    matrix: Matrix
+    placements: dict[str, Placement]
+    placeholders: list[Package]
+    candidates: list[Release]  # that fit equally well, oldest first
+
+    @property
+    def release(self) -> Release | None:
+        return self.candidates[-1] if self.candidates else None
+
+    @property
+    def sdk_name(self) -> str:
+        return name_sdks(self.candidates)
+
+    def in_line(self, name: str) -> bool:
+        placement = self.placements.get(name)
+        return bool(placement and self.release and placement.within(self.release))
+
+
+def identify(environment: Environment, matrix: Matrix) -> Stack:
+    packages = dict(environment.packages)
+    if len(numbers(environment.host.loaded_driver)) > 1:
+        packages[DRIVER] = Package(DRIVER, environment.host.loaded_driver)
+    placements = {
+        name: place(packages[name], matrix) for name in matrix.components if name in packages
+    }
+    placeholders = [
+        package
+        for package in packages.values()
+        if package.placeholder or _is_placeholder(package, placements, environment, matrix)
+    ]
+    for package in placeholders:
+        del packages[package.name]
+        placements.pop(package.name, None)
+    candidates = _elect(placements, environment, matrix)
+    # AWS's torch-xla rows describe only the first releases in the matrix.
+    if not (candidates and candidates[-1].ships("torch-xla")):
+        placements.pop("torch-xla", None)
+    return Stack(
+        replace(environment, packages=packages), matrix, placements, placeholders, candidates
+    )
+
+
+def name_sdks(releases: Iterable[Release]) -> str:
+    names = list(dict.fromkeys(release.sdk for release in releases))
+    return " or ".join(names) if len(names) < 3 else f"{names[0]} to {names[-1]}"
+
+
+def _is_placeholder(
+    package: Package, placements: dict[str, Placement], environment: Environment, matrix: Matrix
+) -> bool:
+    stubs = [rule.placeholders.get(package.name, "") for rule in matrix.rules]
+    have = numbers(package.version)
+    if package.origin != "wheel" or not have:
+        return False
+    if not any(stub and compare(have, numbers(stub)) == 0 for stub in stubs):
+        return False
+    own = placements.get(package.name)
+    if own is None or own.fit != "listed":
+        return True
+    # A real release has this version too, so the company that it keeps decides.
+    others = [other for other in _voters(placements) if other is not own and other.fit == "listed"]
+    if not others:
+        return environment.complete
+    return not any(other.within(release) for other in others for release in own.releases)
+
+
+def _voters(placements: dict[str, Placement]) -> list[Placement]:
+    return [
+        p for name, p in placements.items() if name not in _LOOSE and not is_system_package(name)
+    ]
+
+
+def _elect(
+    placements: dict[str, Placement], environment: Environment, matrix: Matrix
+) -> list[Release]:
+    voters = _voters(placements)
+    loose = [placements[name] for name in _LOOSE if name in placements]
+    system = [p for name, p in placements.items() if is_system_package(name)]
+    electorate = voters or [p for p in loose if p.package.name == PLUGIN] or system
+    placed = [placement for placement in electorate if placement.releases]
+    # Where most of the stack is outside the matrix, the rest says little about which SDK it is.
+    if not placed or sum(p.fit in ("newer", "older") for p in electorate) > len(placed):
+        return []
+    anchors = [placements[name] for name in _ANCHORS if name in placements]
+    hint = numbers(environment.sdk_hint)
+
+    def support(release: Release) -> tuple[object, ...]:
+        def listing(group: list[Placement]) -> int:
+            return sum(
+                p.fit == "listed" and any(own is release for own in p.releases) for p in group
+            )
+
+        return (
+            sum(p.within(release) for p in electorate),
+            sum(p.within(release) for p in loose + system),
+            hint[:2] == release.series,
+            [p.within(release) for p in anchors],
+            listing(electorate),
+            listing(system),
+            hint == numbers(release.sdk),
+        )
+
+    scores = [support(release) for release in matrix.releases]
+    best = max(scores)
+    return [
+        release for release, score in zip(matrix.releases, scores, strict=True) if score == best
+    ]
