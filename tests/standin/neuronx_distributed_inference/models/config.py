@@ -7,11 +7,11 @@ class OnDeviceSamplingConfig(SimpleNamespace):
     pass
 
 
-class NeuronConfig(SimpleNamespace):
+class NeuronConfig:
+    async_mode = output_logits = False
+
     def __init__(self, **settings):
-        defaults = {"async_mode": False, "output_logits": False, "target": get_platform_target()}
-        super().__init__(**{**defaults, **settings})
-        self.tkg_batch_size = self.batch_size
+        vars(self).update(settings, target=get_platform_target())
 
 
 class InferenceConfig:

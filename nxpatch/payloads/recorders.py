@@ -1,0 +1,108 @@
+"""Stand where Qwen3-VL's three compiled graphs would, and note what reaches them."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+FIRST_ANSWER = 1000  # row N of a text graph answers with this token plus N
+
+
+class Unsupported(Exception):
+    """This NxDI uses its graphs in a way that the recorders do not imitate."""
+
+
+class Refused(Exception):
+    """No traced graph takes these inputs; the Neuron runtime raises at this point too."""
+
+    def __init__(self, given: list[str], traced: list[list[str]]) -> None:
+        super().__init__("the graph was not traced for these inputs")
+        self.given, self.traced = given, traced
+
+
+class _DeviceTensor(torch.Tensor):  # type: ignore[misc]
+    """NxDI knows a graph's output by the type of its device."""
+
+    device = SimpleNamespace(type="privateuseone")
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+
+def _signature(inputs: Any) -> list[str]:
+    return [f"{str(tensor.dtype).partition('.')[2]}{list(tensor.shape)}" for tensor in inputs]
+
+
+class _Graph:
+    def __init__(self, wrapper: Any) -> None:
+        if not hasattr(wrapper, "model"):
+            raise Unsupported(f"{type(wrapper).__name__} keeps no graph in .model")
+        wrapper.model = self.nxd_model = self
+        wrapper.is_neuron = lambda: True
+
+    def __getattr__(self, name: str) -> Any:
+        raise Unsupported(f"it uses .{name} of a compiled graph")
+
+
+class VisionGraph(_Graph):
+    """Answers with ones, so that an image can be told from padding."""
+
+    def __init__(self, wrapper: Any, config: Any) -> None:
+        super().__init__(wrapper)
+        self._width = config.text_config.hidden_size
+        self._dtype = config.neuron_config.torch_dtype
+        self._depth = len(config.vision_config.deepstack_visual_indexes)
+        self._merged = config.vision_config.spatial_merge_size**2
+        self._longest = config.neuron_config.seq_len
+
+    def __call__(self, patches: Any, *_: Any) -> Any:
+        embeddings = torch.ones(len(patches) // self._merged, self._width, dtype=self._dtype)
+        return embeddings, [embeddings] * self._depth
+
+    def forward_ranked(self, ranks: Any) -> Any:
+        """From 0.9 on the outputs stay on the device, padded to the longest sequence."""
+        deepstack = torch.ones(self._depth, 1, self._longest, self._width, dtype=self._dtype)
+        return [[output.as_subclass(_DeviceTensor) for output in (deepstack[0], deepstack)]]
+
+
+class TextGraph(_Graph):
+    """Holds each call to the inputs that its wrapper would trace, and adds it to `calls`."""
+
+    def __init__(self, wrapper: Any, name: str, calls: list[dict[str, Any]]) -> None:
+        super().__init__(wrapper)
+        self._name, self._calls = name, calls
+        examples = wrapper.input_generator()
+        self._traced = [_signature(example) for example in examples]
+        used = [index for index, tensor in enumerate(examples[0]) if tensor.numel()]
+        expected = [0, 1, 2, 3, 4, 21, *([22, 23, 24] if name == "prefill" else [])]
+        if used != expected or examples[0][21].shape != (3, *examples[0][0].shape):
+            raise Unsupported(f"its {name} graph has other inputs than in NxDI 0.8 and 0.9")
+
+    def forward_ranked(self, ranks: Any) -> Any:
+        return [[self(*ranks[0])]]
+
+    def __call__(self, *inputs: Any) -> Any:
+        if _signature(inputs) not in self._traced:
+            raise Refused(_signature(inputs), self._traced)
+        tokens, mask, positions, slots, sampling = inputs[:5]
+        rows = {
+            "tokens": tokens.tolist(),
+            "attended": mask.sum(1).tolist(),
+            "positions": positions.tolist(),
+            "slot": slots.tolist(),
+            "top_k": sampling[:, 0].tolist(),
+            "rotary": inputs[21].transpose(0, 1).tolist(),
+        }
+        if self._name == "prefill":
+            embeddings, places, deepstack = inputs[22:25]
+            rows["embedded"] = [_filled(places, embeddings)]
+            rows["deepstacked"] = [_filled(places, deepstack.amin(0))]
+        answers = torch.arange(len(tokens), dtype=torch.int32) + FIRST_ANSWER
+        self._calls.append({"graph": self._name, "answer": answers.tolist(), **rows})
+        return answers
+
+
+def _filled(places: Any, embeddings: Any) -> list[int]:
+    """The places in the prompt that the graph would put an image's embeddings into."""
+    indices = places.flatten()
+    return sorted(set(indices[embeddings[0, : len(indices), 0] != 0].tolist()))

@@ -1,0 +1,95 @@
+"""The host level: the installed NxDI's own Qwen3-VL code, with recorders in place of its graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nxpatch.contracts.hook import HOOK
+from nxpatch.files.bundled import bundled
+from nxpatch.files.toml import read_toml
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Finding, Report
+from nxpatch.target.environment import NXDI, NXDI_MODULE
+from nxpatch.target.interpreter import Target
+from nxpatch.verify.host import findings
+from nxpatch.verify.host.judge import Problem, describe_error, judge
+from nxpatch.verify.host.schedules import Schedule, bucket_filling, plan
+from nxpatch.verify.payload import run_payload
+from nxpatch.verify.session import Session
+
+BATCH_SIZES = (1, 2, 3, 4, 8, 16)
+LARGEST_BATCH = 256
+
+_ENVIRONMENT = {
+    "NEURON_PLATFORM_TARGET_OVERRIDE": "trn2",  # or NxDI would ask a device
+    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # or `import torch` would load a Neuron backend
+    "HF_HUB_OFFLINE": "1",
+}
+
+
+def verify_host(target: Target, session: Session, *, batch_size: int | None = None) -> Report:
+    """Batch size 1 always runs too: it tells a batching fault from an NxDI that cannot be run."""
+    if batch_size is not None and not 1 <= batch_size <= LARGEST_BATCH:
+        message = f"The host level takes a --batch-size from 1 to {LARGEST_BATCH}."
+        raise BadInput("host.batch-size", "--batch-size", message)
+    hint = _batch_hint(target, _find_qwen3_vl(target))
+    sizes = BATCH_SIZES if batch_size is None else sorted({1, batch_size})
+    schedules = plan(sizes)
+    session.progress(f"running {len(schedules)} schedules through NxDI's host code")
+    judged = _run(target, session, [*schedules, *bucket_filling()])
+    results, at_edge = judged[: len(schedules)], judged[len(schedules) :]
+
+    problems = [problem for result in results for problem in result]
+    if hook := next((problem for problem in problems if HOOK in problem.text), None):
+        command = target.command("apply", findings.HOOK_PATCH, findings.BATCH_PATCH)
+        raise Stop(findings.broken_hook(hook, command))
+    if obstacle := findings.obstacle(problems):
+        raise Stop(obstacle)
+    found: list[Finding] = list(findings.failures(results, hint))
+    found = found or [findings.success(len(results), sizes)]
+    found += [findings.bucket_edge(result[0], hint) for result in at_edge if result][:1]
+    summary = {
+        "batch_sizes": list(sizes),
+        "schedules": len(results),
+        "passed": sum(not result for result in results),
+    }
+    return Report("verify", findings=[*found, findings.NOT_COVERED], details={"host": summary})
+
+
+def _find_qwen3_vl(target: Target) -> Path:
+    found = target.locate([NXDI_MODULE, "torch"])
+    package = found[NXDI_MODULE]
+    if package is None:
+        message = f"{NXDI} is not installed, so there is no host code to run."
+        hint = "Name the serving venv with --python, or check a running server with --url."
+        raise CannotTell("host.no-nxdi", NXDI, message, hint)
+    if not (package / "models/qwen3_vl/modeling_qwen3_vl.py").is_file():
+        message = f"This {NXDI} has no Qwen3-VL, the only model that the host level checks."
+        hint = "Qwen3-VL came with NxDI 0.8. For other models, use --level serve or --url."
+        raise CannotTell("host.no-qwen3-vl", NXDI, message, hint)
+    if found["torch"] is None:
+        message = "torch is not installed, so NxDI's host code cannot run."
+        raise CannotTell("host.no-torch", "torch", message, target.command("check"))
+    return package / "models/qwen3_vl"
+
+
+def _batch_hint(target: Target, qwen3_vl: Path) -> str:
+    if (qwen3_vl / "nxpatch_batching.py").exists():
+        return (
+            f"{findings.BATCH_PATCH} is there, but has been undone or does not fit this NxDI:\n"
+            + target.command("status")
+        )
+    return target.command("apply", findings.BATCH_PATCH)
+
+
+def _run(target: Target, session: Session, schedules: Sequence[Schedule]) -> list[list[Problem]]:
+    request = read_toml(bundled("data/host_model.toml"))
+    request["schedules"] = [
+        {"batch_size": schedule.batch_size, "steps": [step.arguments() for step in schedule.steps]}
+        for schedule in schedules
+    ]
+    result = run_payload(target, session, "host.py", request, name="host", env=_ENVIRONMENT)
+    if "setup" in result:
+        raise Stop(findings.cannot_drive(describe_error(result["setup"])))
+    return [judge(*pair) for pair in zip(schedules, result["schedules"], strict=True)]

@@ -1,0 +1,90 @@
+"""Turns the problems of all schedules into a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nxpatch.contracts.hook import HOOK
+from nxpatch.report.model import Finding
+from nxpatch.target.environment import NXDI
+from nxpatch.verify.host.judge import Problem
+
+BATCH_PATCH = "qwen3vl-batch"
+HOOK_PATCH = "tensor-capture-hook"
+
+_HEADLINES = {
+    "crash": "crashes",
+    "shapes": "calls a graph with inputs that it was not traced for, which crashes on a device,",
+    "positions": "gives requests wrong positions, and so wrong tokens with no error,",
+    "inputs": "gives requests wrong inputs, and so wrong tokens with no error,",
+    "answers": "hands back the wrong rows of the graph's answer",
+}
+
+NOT_COVERED = Finding(
+    "host.not-covered",
+    "skipped",
+    "device",
+    "The host level runs only NxDI's Python code for Qwen3-VL. It does not cover the compiler, "
+    "a device, weights, vLLM itself, other models, async mode or batched prefill.",
+    "To cover the first four, use --level compile, --level serve or --url.",
+)
+
+
+def cannot_drive(reason: str) -> Finding:
+    return Finding(
+        "host.cannot-drive",
+        "skipped",
+        NXDI,
+        f"The host level cannot run this NxDI, so it says nothing about batch > 1.\n{reason}.",
+        "The traceback is in host.log. Check a running server with `nxpatch verify --url URL`.",
+        undecided=True,
+    )
+
+
+def broken_hook(problem: Problem, hint: str) -> Finding:
+    message = f"Qwen3-VL fails at any batch size, because {HOOK} is broken.\n{_example(problem)}."
+    return Finding("host.hook", "error", HOOK, message, hint)
+
+
+def obstacle(problems: Sequence[Problem]) -> Finding | None:
+    """A stock NxDI runs at batch 1. Where it does not here, the harness may be what is at fault."""
+    for problem in problems:
+        stopped = problem.kind in ("crash", "shapes") and problem.batch_size == 1
+        if stopped or problem.kind == "harness":
+            return cannot_drive(_example(problem))
+    return None
+
+
+def failures(results: Sequence[Sequence[Problem]], hint: str) -> Iterator[Finding]:
+    """One finding for each kind of problem; `results` holds the problems of each schedule."""
+    for kind, headline in _HEADLINES.items():
+        firsts = [
+            first
+            for problems in results
+            if (first := next((problem for problem in problems if problem.kind == kind), None))
+        ]
+        if firsts:
+            # One request alone and several together tend to show different faults.
+            examples = {len(problem.step.requests) > 1: problem for problem in reversed(firsts)}
+            lines = [f"Qwen3-VL {headline} in {len(firsts)} of {len(results)} schedules."]
+            lines += [f"{_example(examples[several])}." for several in sorted(examples)]
+            yield Finding(f"host.{kind}", "error", BATCH_PATCH, "\n".join(lines), hint)
+
+
+def success(count: int, batch_sizes: Sequence[int]) -> Finding:
+    message = (
+        f"In all {count} schedules, at batch size {', '.join(map(str, batch_sizes))}, each "
+        "request reached the graphs in the traced shapes and with its own positions."
+    )
+    return Finding("host.batching", "ok", "Qwen3-VL", message)
+
+
+def bucket_edge(problem: Problem, hint: str) -> Finding:
+    message = "Qwen3-VL fails, at any batch size, on a prompt that exactly fills a bucket."
+    return Finding(
+        "host.bucket-edge", "warning", BATCH_PATCH, f"{message}\n{_example(problem)}.", hint
+    )
+
+
+def _example(problem: Problem) -> str:
+    return f"At batch size {problem.batch_size}, {problem.text}"
