@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import patch_options
+from nxpatch.operations.apply import apply
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "patches",
+        nargs="+",
+        metavar="PATCH",
+        help="an id from `nxpatch list`, a patch folder, a diff file, or a URL with --sha256",
+    )
+    patch_options.add_target_and_catalogue(parser)
+    patch_options.add_change_options(parser)
+    parser.add_argument(
+        "--allow-untested",
+        action="store_true",
+        help="apply to a version or files that the patch was not tested on",
+    )
+    parser.add_argument(
+        "--verify", action="store_true", help="run verify, and keep the change only if it passes"
+    )
+    parser.add_argument(
+        "--adopt", action="store_true", help="record changes that were already made by hand"
+    )
+    patch_options.add_diff_options(parser)
+    parser.add_argument("--id", help="the id for a diff (default: its file name's stem)")
+
+
+def run(args: Namespace) -> Report:
+    return apply(
+        *args.patches,
+        python=args.python,
+        dry_run=args.dry_run,
+        allow_untested=args.allow_untested,
+        verify=args.verify,
+        force=args.force,
+        adopt=args.adopt,
+        package=args.package,
+        sha256=args.sha256,
+        id=args.id,
+        patch_dirs=args.patch_dirs,
+        progress=patch_options.tell,
+    )

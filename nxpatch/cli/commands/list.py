@@ -1,0 +1,15 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import patch_options
+from nxpatch.operations.browse import list_patches
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    patch_options.add_target_and_catalogue(parser)
+
+
+def run(args: Namespace) -> Report:
+    return list_patches(python=args.python, patch_dirs=args.patch_dirs)

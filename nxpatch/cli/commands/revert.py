@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import patch_options
+from nxpatch.operations.revert import revert
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("patches", nargs="*", metavar="PATCH", help="an id from `nxpatch status`")
+    parser.add_argument("--all", action="store_true", help="revert every patch")
+    patch_options.add_target_and_catalogue(parser)
+    patch_options.add_change_options(parser)
+
+
+def run(args: Namespace) -> Report:
+    return revert(
+        *args.patches,
+        python=args.python,
+        all=args.all,
+        force=args.force,
+        dry_run=args.dry_run,
+        patch_dirs=args.patch_dirs,
+        progress=patch_options.tell,
+    )

@@ -1,0 +1,104 @@
+"""The patches that can be named by id: the bundled ones, and a team's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePosixPath
+
+from nxpatch.files.bundled import bundled
+from nxpatch.files.text import AnyPath, display_name, read_bytes
+from nxpatch.patching.download import check_pin, checked_sha256, download, is_url, public
+from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
+from nxpatch.patching.sources import Diff, Folder, Source
+from nxpatch.report.errors import BadInput
+from nxpatch.target.distributions import normalise
+
+_DIFF_SUFFIXES = (".diff", ".patch")
+
+
+class Catalogue:
+    def __init__(self, team_folders: Iterable[AnyPath] = ()) -> None:
+        self.sources: dict[str, Source] = {one.id: one for one in _read_all(bundled("patches"))}
+        found: dict[str, Path] = {}
+        for folder in dict.fromkeys(Path(os.path.abspath(one)) for one in team_folders):
+            if not folder.is_dir():
+                raise BadInput("input.unreadable", "--patches", f"{folder} is not a folder.")
+            for source in _read_all(folder):
+                path = source.path if isinstance(source, Folder) else Path(source.name)
+                if found.setdefault(source.id, path) != path:
+                    message = (
+                        f"Two patches have the id {source.id}:\n  {found[source.id]}\n  {path}"
+                    )
+                    raise BadInput("catalogue.duplicate", source.id, message)
+                self.sources[source.id] = source
+
+    def find(
+        self, name: str, *, sha256: str = "", package: str = "", id: str = ""
+    ) -> Source | None:
+        """None if that is neither a URL, an id in the catalogue nor a path."""
+        try:
+            pin = checked_sha256(sha256) if sha256 else ""
+            if id:
+                check_id(id)
+        except ValueError as error:
+            raise BadInput("usage", name, f"{error}.") from None
+        if is_url(name) or name == "-" or (name not in self.sources and _is_diff_path(name)):
+            return _read_diff(name, pin, normalise(package), id)
+        source = self.sources.get(name) or _read_folder(name)
+        if source and (pin or id):
+            message = f"--sha256 and --id go with a diff file or URL, and {name} is neither."
+            raise BadInput("usage", name, message)
+        return source
+
+    def unknown(self, name: str, applied: Collection[str] = ()) -> BadInput:
+        import difflib
+
+        near = difflib.get_close_matches(name.lower(), [*self.sources, *applied], n=1)
+        message = f"There is no patch, folder or diff file named {name!r}."
+        message += f" Did you mean {near[0]}?" if near else ""
+        return BadInput("patch.unknown", name, message, "nxpatch list")
+
+
+def diff_id(name: str) -> str:
+    return PurePosixPath(public(name) if is_url(name) else name).stem
+
+
+def _is_diff_path(name: str) -> bool:
+    return os.path.exists(name) and not os.path.isdir(name) and Path(name).name != FILE_NAME
+
+
+def _read_folder(name: str) -> Folder | None:
+    if not name or not os.path.exists(name):
+        return None
+    folder = Path(name) if os.path.isdir(name) else Path(name).parent
+    if not (folder / FILE_NAME).is_file():
+        raise BadInput("patch.unknown", name, f"{name} is not a patch: it has no {FILE_NAME}.")
+    return Folder(folder, read_manifest(folder))
+
+
+def _read_diff(name: str, pin: str, package: str, id: str) -> Diff:
+    if is_url(name):
+        if not pin:
+            message = "A URL needs --sha256, so that what is applied is what you have read."
+            hint = "Download the file once, read it, and give the output of sha256sum."
+            raise BadInput("usage", "--sha256", message, hint)
+        return Diff(id or diff_id(name), public(name), download(name, pin), package)
+    if not id and (name == "-" or not os.path.isfile(name)):
+        raise BadInput("usage", "--id", "A diff from a pipe has no name, so it needs --id.")
+    data = read_bytes(name)
+    if pin:
+        check_pin(data, pin, display_name(name))
+    return Diff(id or diff_id(name), display_name(name), data, package)
+
+
+def _read_all(folder: Path) -> list[Source]:
+    if (folder / FILE_NAME).is_file():
+        return [Folder(folder, read_manifest(folder))]
+    sources: list[Source] = []
+    for path in sorted(folder.iterdir()):
+        if (path / FILE_NAME).is_file():
+            sources.append(Folder(path, read_manifest(path)))
+        elif path.suffix.lower() in _DIFF_SUFFIXES and path.is_file():
+            sources.append(Diff(path.stem, str(path), read_bytes(path)))
+    return sources

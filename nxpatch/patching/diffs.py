@@ -1,0 +1,207 @@
+"""Reads plain, git and format-patch diffs.
+
+unidiff reads the hunks. It passes over lines that it does not know, so what it leaves is checked
+here, and the file names are read here.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchSet
+
+from nxpatch.files.text import not_text
+from nxpatch.patching.content import to_bytes, to_text
+from nxpatch.patching.hunks import split_lines
+from nxpatch.patching.model import Edit, Hunk
+from nxpatch.report.errors import BadInput
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,16}m")
+_MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} )", re.MULTILINE)
+_GIT_START = re.compile(r"^diff --git ", re.MULTILINE)
+_FIRST_HEADER = re.compile(r"^(?:diff --git |\+\+\+ ).*\n", re.MULTILINE)
+_DIFFSTAT = re.compile(
+    r"^ (\d{1,9}) files? changed(?:, (\d{1,9}) insertions?\S*)?(?:,? (\d{1,9}) deletion)?",
+    re.MULTILINE,
+)
+_STRAY = re.compile(r"@@|\+(?!\+\+ )|-(?!-\s*$|--)")
+_EPOCH = re.compile(r"1970-01-01 |1969-12-31 ")
+_EMPTY_BLOBS = ("e69de29", "473a0f4")
+_MAX_HEADER = 4096
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """One file of a diff, with its names as the diff has them, less git's a/ and b/."""
+
+    old: str  # empty for an added file
+    new: str  # empty for a deleted file
+    edit: Edit  # without its paths
+    move: str = ""  # "rename" or "copy"
+    unsupported: str = ""  # what it is, if it cannot be applied
+
+    @property
+    def name(self) -> str:
+        return self.new or self.old
+
+
+def read_diff(data: bytes, name: str) -> list[FileDiff]:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"\x1f\x8b", b"PK\x03\x04")):
+        raise not_text(name)
+    text = to_text(data.removeprefix(codecs.BOM_UTF8))
+    if re.match(r"\s*<(!doctype|html|head|body|\?xml)", text, re.IGNORECASE):
+        hint = "Save the raw diff. For a pull request, add .diff to its URL."
+        raise BadInput("diff.not-a-diff", name, f"{name} is an HTML page, not a diff.", hint)
+    if re.search(r"^\x1b\[[0-9;]{0,16}m\+\+\+ ", text, re.MULTILINE):
+        text = _COLOUR.sub("", text)
+    # A CR in a header was put there when the diff was saved. Others belong to the patched file.
+    if (header := _FIRST_HEADER.search(text)) and header[0].endswith("\r\n"):
+        text = text.replace("\r\n", "\n")
+    try:
+        files = [file for mail in _MAIL.split(text) for file in _read_commit(mail)]
+    except (UnidiffParseError, ValueError) as error:
+        message = f"{name} is damaged or cut short: {str(error).strip().rstrip('.')[:200]}."
+        hint = "Download or make the diff again, without copying it through a terminal or editor."
+        raise BadInput("diff.damaged", name, message, hint) from None
+    if not files:
+        message = f"{name} holds no unified diff." if text.strip() else f"{name} is empty."
+        raise BadInput("diff.not-a-diff", name, message, "Make one with `git diff` or `diff -u`.")
+    return files
+
+
+def _read_commit(text: str) -> list[FileDiff]:
+    # A commit message may hold anything, even lines that look like a diff.
+    start = _GIT_START.search(text)
+    message = text[: start.start() if start else None]
+    if not (_MAIL.match(text) or re.search(r"^Subject: ", message, re.MULTILINE)):
+        message = ""
+    elif not start and "\n+++ " in message:
+        message = message[: message.find("\n--- ") + 1]
+    lines = split_lines(text[len(message) :])
+    cut = bool(lines) and not lines[-1].endswith("\n")
+    if cut:
+        lines[-1] += "\n"
+    if any(len(line) > _MAX_HEADER for line in lines if line.startswith(("diff ", "Binary "))):
+        raise ValueError("a header line is too long")
+    parsed = PatchSet(lines)
+    _check_leftovers(parsed, lines, cut)
+    _check_diffstat(parsed, message, lines)
+    files = [*map(_convert, parsed), *_only_in(lines)]
+    # The source of a copy is the file as it was before this commit.
+    return sorted(files, key=lambda file: file.move != "copy")
+
+
+def _check_leftovers(parsed: Any, lines: list[str], cut: bool) -> None:
+    in_hunks = {line.diff_line_no for file in parsed for hunk in file for line in hunk}
+    first = min((file.diff_line_no for file in parsed), default=len(lines))
+    for number, line in enumerate(lines, 1):
+        if number in in_hunks or (line.startswith("@@ ") and number + 1 in in_hunks):
+            continue
+        alone = line.startswith("--- ") and not "".join(lines[number : number + 1]).startswith(
+            "+++"
+        )
+        if line.startswith("@@") or (number > first and (alone or _STRAY.match(line))):
+            raise ValueError(f"this line is not part of a valid hunk: {line.strip()!r}")
+    if not parsed:
+        return
+    last = lines[-1].rstrip("\n")
+    if last.startswith("diff ") and parsed[-1].diff_line_no < len(lines):
+        raise ValueError(f"nothing follows {last!r}")
+    if cut and (last.startswith("+") or "diff ".startswith(last)):
+        raise ValueError(f"its last line, {last[:60]!r}, has no line end; add one if it is whole")
+
+
+def _check_diffstat(parsed: Any, message: str, lines: list[str]) -> None:
+    stats = _DIFFSTAT.findall(message)
+    is_cover_letter = re.search(r"^Subject: \[[^]]* 0+/", message, re.MULTILINE)
+    # With git's signature at its end, a mail was trimmed on purpose and not cut off.
+    if not stats or is_cover_letter or any(line.rstrip() == "--" for line in lines[-6:]):
+        return
+    files, added, removed = (int(number or 0) for number in stats[-1])
+    if len(parsed) < files or sum(file.added + file.removed for file in parsed) < added + removed:
+        raise ValueError(f"it has less than the {files} files and {added + removed} lines it lists")
+
+
+def _only_in(lines: list[str]) -> Iterator[FileDiff]:
+    for line in lines:
+        if match := re.fullmatch(r"Only in ([^:]+): (.+)\n", line):
+            path = f"{match[1]}/{match[2]}"
+            if "__pycache__" not in path:
+                yield FileDiff(path, path, Edit("", "hunks"), "", "left out by diff (use diff -N)")
+
+
+def _convert(file: Any) -> FileDiff:
+    header = "".join(file.patch_info or ())
+    header = header if header.startswith("diff --git ") else ""
+    hunks = [_hunk(hunk) for hunk in file]
+    old, new, move = _names(file, header, hunks)
+    index = re.search(r"^index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})", header, re.MULTILINE)
+    before, after = index.groups() if index else ("", "")
+    mode_changes = file.target_mode not in (None, file.source_mode)
+    executable = file.target_mode == "100755" if mode_changes else None
+    edit = Edit("", "hunks", hunks=hunks, executable=executable, git_before=before, git_after=after)
+    if file.is_binary_file or file.is_symlink or file.is_submodule:
+        what = "a binary file" if file.is_binary_file else "a symbolic link or submodule"
+        return FileDiff(old, new, edit, move, what)
+    if not hunks:
+        empty = (not old and after.startswith(_EMPTY_BLOBS)) or (
+            not new and before.startswith(_EMPTY_BLOBS)
+        )
+        same = not index and old and new and ("index 100%" in header if move else mode_changes)
+        if not (empty or same):
+            raise ValueError(f"{new or old} has a header but no hunk")
+    if not old:
+        if any(hunk.side("-") for hunk in hunks):
+            raise ValueError(f"the new file {new} has old lines")
+        text = "".join(line for hunk in hunks for line in hunk.side("+"))
+        edit = Edit("", "create", text, executable=executable)
+    elif not new:
+        edit = replace(edit, kind="delete", hunks=hunks or [Hunk(0, 0, [])])
+    return FileDiff(old, new, edit, move)
+
+
+def _names(file: Any, header: str, hunks: list[Hunk]) -> tuple[str, str, str]:
+    moved = re.search(r"^(rename|copy) from (.+)\n\1 to (.+)$", header, re.MULTILINE)
+    if moved:
+        return _unquoted(moved[2]), _unquoted(moved[3]), moved[1]
+    old = _name(file.source_file, file.source_timestamp, any(one.side("-") for one in hunks))
+    new = _name(file.target_file, file.target_timestamp, any(one.side("+") for one in hunks))
+    if not old and not new:
+        raise ValueError("a header names no file")
+    # a/ and b/, or the c/ i/ o/ w/ 1/ 2/ that git can be set to write.
+    if all(re.match("[abciow12]/", name) for name in (old, new) if name) and old[:1] != new[:1]:
+        return old[2:], new[2:], ""
+    return old, new, ""
+
+
+def _name(name: str, timestamp: str | None, has_lines: bool) -> str:
+    # Copying from a terminal turns the tab before the time into spaces.
+    name, *pasted = re.split(r"(?<! ) +(?=\d{4}-\d\d-\d\d \d\d:\d\d)", name.rstrip(), maxsplit=1)
+    absent = not has_lines and _EPOCH.match(timestamp or "".join(pasted))
+    return "" if name == "/dev/null" or absent else _unquoted(name)
+
+
+def _unquoted(name: str) -> str:
+    if not re.fullmatch(r'"([^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"', name):
+        return name
+    return to_text(to_bytes(name[1:-1]).decode("unicode_escape").encode("latin-1"))
+
+
+def _hunk(hunk: Any) -> Hunk:
+    lines: list[str] = []
+    for line in hunk:
+        if line.line_type == "\\" and lines:
+            lines[-1] = lines[-1].removesuffix("\n")
+        elif line.line_type in (" ", "+", "-"):
+            lines.append(line.line_type + line.value)
+    # An empty range names the line before it, and any other range its own first line.
+    start = hunk.source_start - bool(hunk.source_length)
+    result = Hunk(start, hunk.target_start - bool(hunk.target_length), lines)
+    if any(not line.endswith("\n") for sign in "-+" for line in result.side(sign)[:-1]):
+        raise ValueError("a 'No newline at end of file' mark stands in the middle of a hunk")
+    return result

@@ -1,0 +1,112 @@
+"""Fetches a file that is pinned by its SHA-256, and keeps it for offline use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+
+from nxpatch.files.cache import cache_folder
+from nxpatch.files.text import MAX_BYTES
+from nxpatch.patching.content import sha256
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Finding
+
+SILENCE_SECONDS = 15
+TOTAL_SECONDS = 120
+PAUSES = (0.5, 2.0)  # before each retry
+
+
+class _Failure(Exception):
+    def __init__(self, reason: str, *, passing: bool = True) -> None:
+        super().__init__(reason)
+        self.passing = passing
+
+
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def public(url: str) -> str:
+    """Without the parts that may hold credentials."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
+
+
+def checked_sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError(f"{text!r} is not a SHA-256, which has 64 hexadecimal digits")
+    return digest
+
+
+def check_pin(data: bytes, digest: str, name: str) -> None:
+    if sha256(data) != digest:
+        message = f"{name} is not the file that was pinned."
+        if data.lstrip()[:15].lower().startswith((b"<!doctype html", b"<html")):
+            message += " It is an HTML page."
+        message += f"\n  pinned: {digest}\n  found:  {sha256(data)}"
+        hint = "Use a URL that names a commit. Read the new file before you pin it."
+        raise Stop(Finding("patch.hash-mismatch", "error", name, message, hint))
+
+
+def download(url: str, digest: str) -> bytes:
+    cached = cache_folder() / "downloads" / digest
+    with contextlib.suppress(OSError):
+        if sha256(data := cached.read_bytes()) == digest:
+            return data
+    try:
+        data = _fetch_with_retries(url)
+    except _Failure as failure:
+        message = f"Cannot download {public(url)}: {failure}."
+        hint = f"To work offline, put the file here:\n{cached}"
+        raise CannotTell("download.failed", public(url), message, hint) from None
+    check_pin(data, digest, public(url))
+    # A home folder that cannot be written must not fail an apply.
+    with contextlib.suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        draft = cached.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(data)
+        draft.replace(cached)
+    return data
+
+
+def _fetch_with_retries(url: str) -> bytes:
+    deadline = time.monotonic() + TOTAL_SECONDS
+    for pause in PAUSES:
+        try:
+            return _fetch(url, deadline)
+        except _Failure as failure:
+            if not failure.passing:
+                raise
+        time.sleep(pause)
+    return _fetch(url, deadline)
+
+
+def _fetch(url: str, deadline: float) -> bytes:
+    import requests
+    import urllib3
+
+    data = bytearray()
+    try:
+        with requests.get(url, stream=True, timeout=SILENCE_SECONDS) as response:
+            if (status := response.status_code) != 200:
+                passing = status in (408, 429) or status >= 500
+                raise _Failure(f"the server answered {status}", passing=passing)
+            # read1 returns what has come so far, so a trickle cannot outlast the deadline.
+            while block := response.raw.read1(1 << 16, decode_content=True):
+                data += block
+                if len(data) > MAX_BYTES:
+                    message = f"{public(url)} is over the limit of {MAX_BYTES >> 20} MiB."
+                    raise BadInput("input.too-large", public(url), message)
+                if time.monotonic() > deadline:
+                    raise _Failure(f"it took over {TOTAL_SECONDS} s", passing=False)
+    except ValueError:
+        raise BadInput("input.invalid", public(url), f"{public(url)} is not a valid URL.") from None
+    except requests.exceptions.SSLError:
+        raise _Failure("the TLS certificate or handshake was not accepted", passing=False) from None
+    except (requests.Timeout, urllib3.exceptions.TimeoutError):
+        raise _Failure(f"the server was silent for {SILENCE_SECONDS} s") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError):
+        raise _Failure("the connection failed or was cut") from None
+    return bytes(data)

@@ -1,0 +1,81 @@
+"""Works out what one edit makes of one file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection
+
+from nxpatch.patching.content import File, sha256, to_bytes, to_text
+from nxpatch.patching.hunks import DoesNotFit, Mismatch, apply_hunks, unapply_hunks, uses_crlf
+from nxpatch.patching.model import Edit
+
+
+def apply_edit(edit: Edit, file: File | None, pins: Collection[str] = ()) -> File | None:
+    """None stands for no file. Raises DoesNotFit."""
+    if edit.kind == "delete":
+        _check_deletion(edit, file)
+        return None
+    if edit.kind == "create" and file is not None:
+        if to_text(file.data) == edit.text:
+            raise DoesNotFit(Mismatch("present", "the file to add is already there."))
+        raise DoesNotFit(Mismatch("conflict", "the file to add is there, with other content."))
+    if edit.kind in ("create", "write"):
+        text = edit.text
+    elif file is None:
+        raise DoesNotFit(Mismatch("conflict", f"there is no file {edit.source or edit.path}."))
+    elif edit.kind == "append":
+        text = _appended(to_text(file.data), edit.text)
+    else:
+        pinned = sha256(file.data) in pins or has_git_hash(file, edit.git_before)
+        if edit.hunks and not pinned and has_git_hash(file, edit.git_after):
+            raise DoesNotFit(Mismatch("present", "every hunk is already there."))
+        text = apply_hunks(to_text(file.data), edit.hunks, pinned=pinned)
+    return File(to_bytes(text), _mode(file or File(b""), edit.executable))
+
+
+def unapply_edit(edit: Edit, file: File | None) -> File | None:
+    """The file as it was before someone made this edit by hand, as far as that can be known."""
+    if file is None:
+        known = edit.kind == "delete" and edit.hunks
+        return File(to_bytes("".join(edit.hunks[0].side("-")))) if known else None
+    text = to_text(file.data)
+    if edit.kind == "create" and text == edit.text:
+        return None
+    if edit.kind == "append":
+        text = text.removesuffix(_in_style_of(text, edit.text))
+    elif edit.kind == "hunks" and has_git_hash(file, edit.git_after):
+        text = apply_hunks(text, [hunk.reversed() for hunk in edit.hunks], pinned=True)
+    elif edit.kind == "hunks":
+        text = unapply_hunks(text, edit.hunks)
+    return file._replace(data=to_bytes(text))
+
+
+def has_git_hash(file: File | None, start: str) -> bool:
+    if file is None or not start:
+        return False
+    blob = b"blob %d\0%b" % (len(file.data), file.data)
+    return hashlib.sha1(blob, usedforsecurity=False).hexdigest().startswith(start)
+
+
+def _check_deletion(edit: Edit, file: File | None) -> None:
+    if file is None:
+        raise DoesNotFit(Mismatch("present", "the file to delete is already gone."))
+    if edit.hunks and apply_hunks(to_text(file.data), edit.hunks, pinned=True):
+        raise DoesNotFit(Mismatch("conflict", "the file to delete has more lines than the diff."))
+
+
+def _appended(text: str, tail: str) -> str:
+    tail = _in_style_of(text, tail)
+    if f"\n{text}".endswith(f"\n{tail}"):
+        raise DoesNotFit(Mismatch("present", "the text to append is already there."))
+    return text + ("" if text.endswith("\n") or not text else _in_style_of(text, "\n")) + tail
+
+
+def _in_style_of(text: str, addition: str) -> str:
+    return addition.replace("\n", "\r\n") if uses_crlf(text) else addition
+
+
+def _mode(file: File, executable: bool | None) -> int:
+    if executable is None:
+        return file.mode
+    return file.mode | (file.mode & 0o444) >> 2 if executable else file.mode & ~0o111

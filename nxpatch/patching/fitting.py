@@ -1,0 +1,141 @@
+"""Lays one patch on the files beneath it, and gives every reason if it does not fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nxpatch.patching import baselines
+from nxpatch.patching.content import File, hash_of
+from nxpatch.patching.edits import apply_edit, has_git_hash
+from nxpatch.patching.hunks import DoesNotFit, Mismatch
+from nxpatch.patching.ledger import Place
+from nxpatch.patching.model import ABSENT, Edit, Part, Patch
+from nxpatch.patching.stack import Cut
+from nxpatch.patching.state import listing
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
+
+_IDS = {"conflict": "patch.conflict", "ambiguous": "patch.ambiguous", "present": "patch.conflict"}
+
+
+@dataclass
+class Fitting:
+    """Leaves the new bytes in the cut's draft."""
+
+    patch: Patch
+    cut: Cut
+    allow_untested: bool
+    notes: list[Finding] = field(default_factory=list)
+    baselines: dict[str, str] = field(default_factory=dict)
+    _mismatches: list[tuple[str, Mismatch]] = field(default_factory=list)
+    _problems: list[Finding] = field(default_factory=list)
+
+    def lay(self, versions: dict[str, str]) -> None:
+        for part in self.patch.parts:
+            baseline = self._choose_baseline(part, versions[part.package])
+            if baseline is not None:
+                self.baselines[part.package] = baseline
+                for edit in part.edits_on(baseline):
+                    self._lay_edit(part, edit)
+        kinds = {mismatch.kind for _, mismatch in self._mismatches}
+        if kinds == {"present"}:
+            raise Stop(self._already_there())
+        unchanged = all(_same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
+        if self.cut.draft and unchanged and not kinds:
+            message = f"{self.patch.id} would change nothing: the files already have its content."
+            raise Stop(Finding("patch.already-present", "error", self.patch.id, message))
+        for path, mismatch in self._mismatches:
+            self._refuse(_IDS[mismatch.kind], f"does not fit {path}: {mismatch.detail}")
+        if not self.cut.draft and not self._problems:
+            self._refuse("patch.not-needed", "has no change for this baseline.")
+        if self._problems:
+            raise Stop(*self._problems)
+
+    def _choose_baseline(self, part: Part, version: str) -> str | None:
+        found = {
+            path: hash_of(self.cut.beneath(Place(part.package, path))) or ABSENT
+            for path in {path for baseline in part.baselines for path in baseline.sha256}
+        }
+        nearest = baselines.nearest(part, found)
+        differing = baselines.differences(nearest, found) if nearest else []
+        in_range = baselines.within(version, part.versions)
+        if in_range and not differing:
+            return nearest.name if nearest else ""
+        reason = f"was not tested on this {part.package} {version}."
+        if not in_range:
+            reason += f" It is for versions {part.versions}."
+        if nearest and differing:
+            reason += f" These files differ from its nearest baseline, {nearest.name}:"
+            reason += listing([self._difference(part, path, found[path]) for path in differing])
+        usable = baselines.usable(part, found)
+        if usable is None:
+            reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."
+            self._refuse("patch.no-baseline", reason)
+        elif self.allow_untested:
+            message = f"{self.patch.id} {reason}"
+            self.notes.append(Finding("patch.untested", "warning", self.patch.id, message))
+        else:
+            self._refuse("patch.untested", reason)
+        return usable
+
+    def _difference(self, part: Part, path: str, found: str) -> str:
+        ids = [entry.id for entry, _ in self.cut.below.get(Place(part.package, path), ())]
+        cause = f"changed by {', '.join(ids)}" if ids else found[:12]
+        return f"{path} ({cause})"
+
+    def _lay_edit(self, part: Part, edit: Edit) -> None:
+        place = Place(part.package, edit.path)
+        file = self.cut.drafted(place)
+        try:
+            if edit.source:
+                file = self._start_of_copy(Place(part.package, edit.source), file)
+            self._check_overwrite(part, edit, file)
+            result = apply_edit(edit, file, part.pins(edit))
+        except DoesNotFit as error:
+            self._mismatches += [(edit.path, mismatch) for mismatch in error.mismatches]
+            return
+        self.cut.draft[place] = result
+        if result and has_git_hash(file, edit.git_before):
+            self._check_git_result(edit, result)
+
+    def _start_of_copy(self, source: Place, existing: File | None) -> File | None:
+        start = self.cut.drafted(source)
+        if existing and not start:
+            raise DoesNotFit(Mismatch("present", f"it is already renamed from {source.path}."))
+        if existing:
+            raise DoesNotFit(Mismatch("conflict", f"{source.path} would replace a file."))
+        return start
+
+    def _check_overwrite(self, part: Part, edit: Edit, file: File | None) -> None:
+        """A whole file would silently undo the patches beneath it."""
+        beneath = self.cut.below.get(Place(part.package, edit.path), ())
+        unknown = [entry.id for entry, _ in beneath if entry.id not in self.patch.requires]
+        if edit.kind == "write" and unknown and hash_of(file) not in part.pins(edit):
+            reason = f"replaces {edit.path} whole, and would undo {', '.join(unknown)}."
+            self._refuse("patch.overwrites", reason, "Revert that first, and apply it after this.")
+
+    def _check_git_result(self, edit: Edit, result: File) -> None:
+        if not has_git_hash(result, edit.git_after):
+            message = (
+                f"{self.patch.id} does not give the {edit.path} that git made it from. "
+                "Unless you edited the diff, it is cut short."
+            )
+            self.notes.append(Finding("diff.altered", "warning", self.patch.id, message))
+
+    def _already_there(self) -> Finding:
+        partly = any(not _same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
+        lines = [f"{path}: {mismatch.detail}" for path, mismatch in self._mismatches]
+        message = (
+            f"{self.patch.id} is {'partly ' * partly}already applied: by hand, by another patch, "
+            f"or in this release. Nothing conflicts.{listing(lines)}"
+        )
+        return Finding("patch.already-present", "error", self.patch.id, message)
+
+    def _refuse(self, id: str, reason: str, hint: str = "") -> None:
+        self._problems.append(
+            Finding(id, "error", self.patch.id, f"{self.patch.id} {reason}", hint)
+        )
+
+
+def _same(one: File | None, other: File | None) -> bool:
+    return (one and one[:2]) == (other and other[:2])

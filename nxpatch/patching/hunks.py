@@ -1,0 +1,180 @@
+"""Applies hunks to text. A hunk may have moved, but it must match exactly, and in one place."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from nxpatch.patching.model import Hunk
+
+_SHOWN_LINES = 12
+_MOST_MATCHES = 50
+
+
+class Mismatch(NamedTuple):
+    kind: Literal["conflict", "ambiguous", "present"]
+    detail: str  # completes a sentence that starts with the file's path
+
+
+class DoesNotFit(Exception):
+    def __init__(self, *mismatches: Mismatch) -> None:
+        super().__init__(*mismatches)
+        self.mismatches = mismatches
+
+
+def split_lines(text: str) -> list[str]:
+    # str.splitlines also splits at form feeds and lone CRs, which diff does not.
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def uses_crlf(text: str) -> bool:
+    return 0 < text.count("\n") == text.count("\r\n")
+
+
+def apply_hunks(text: str, hunks: Sequence[Hunk], *, pinned: bool = False) -> str:
+    """`pinned` says that this is the very file they were made for, so line numbers hold."""
+    file = _Text(text)
+    located = []
+    mismatches = []
+    for number, hunk in enumerate(_with_line_ends_of(text, hunks), 1):
+        found = file.locate(hunk, pinned)
+        if isinstance(found, Mismatch):
+            mismatches.append(found._replace(detail=f"hunk {number} {found.detail}"))
+        else:
+            located.append((found, number, hunk))
+    result: list[str] = []
+    done = 0
+    for start, number, hunk in sorted(located):
+        if start < done:
+            mismatches.append(Mismatch("conflict", f"hunk {number} overlaps another hunk."))
+        result += file.lines[done:start] + hunk.side("+")
+        done = start + len(hunk.side("-"))
+    if mismatches:
+        raise DoesNotFit(*mismatches)
+    return "".join(result + file.lines[done:])
+
+
+def unapply_hunks(text: str, hunks: Sequence[Hunk]) -> str:
+    """Take out those hunks that are already in the text."""
+    file = _Text(text)
+    present = [
+        hunk.reversed()
+        for hunk in _with_line_ends_of(text, hunks)
+        if isinstance(found := file.locate(hunk, False), Mismatch) and found.kind == "present"
+    ]
+    return apply_hunks(text, present)
+
+
+def _with_line_ends_of(text: str, hunks: Sequence[Hunk]) -> Sequence[Hunk]:
+    if not uses_crlf(text) or any("\r\n" in line for hunk in hunks for line in hunk.lines):
+        return hunks
+    return [
+        Hunk(hunk.start, hunk.new_start, [line.replace("\n", "\r\n") for line in hunk.lines])
+        for hunk in hunks
+    ]
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self.lines = split_lines(text)
+        self._where: dict[str, list[int]] = {}
+        for number, line in enumerate(self.lines):
+            self._where.setdefault(line, []).append(number)
+
+    def locate(self, hunk: Hunk, pinned: bool) -> int | Mismatch:
+        old, new = hunk.side("-"), hunk.side("+")
+        if (pinned or not self.lines) and self._holds(old, hunk.start) and self._joins(hunk):
+            return hunk.start
+        if not old:
+            return self._without_context(new)
+        matches = [start for start in self._find(old) if self._joins(hunk, start)]
+        applied = self._find(new)
+        if len(new) > len(old):
+            # Lines added at the edge of their context leave that context in one piece.
+            matches = [start for start in matches if not _inside(start, old, applied, new)]
+        else:
+            applied = self._anchored(hunk, applied, len(new))
+        if len(matches) > 1:
+            matches = self._anchored(hunk, matches, len(old)) or matches
+        # If the result stands at the hunk's own line, a match elsewhere is other code.
+        if applied and (not matches or (hunk.new_start in applied and matches != [hunk.start])):
+            overlap = len(old) > len(new) and any(_inside(at, new, matches, old) for at in applied)
+            if not overlap:
+                return Mismatch("present", f"is already there, at line {applied[0] + 1}.")
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            lines = ", ".join(str(start + 1) for start in matches[:10])
+            detail = f"matches in more than one place (lines {lines}). Give it more context."
+            return Mismatch("ambiguous", detail + _block("expected:", old))
+        return Mismatch("conflict", "does not match." + self._compare(old, hunk.start))
+
+    def _without_context(self, new: list[str]) -> Mismatch:
+        if new and self.lines == new:
+            return Mismatch("present", "is already there.")
+        detail = "has no context to place it by, and this is not a file that it is pinned to."
+        return Mismatch("ambiguous", detail + _block("adds:", new))
+
+    def _holds(self, block: list[str], start: int) -> bool:
+        return 0 <= start <= len(self.lines) and self.lines[start : start + len(block)] == block
+
+    def _joins(self, hunk: Hunk, start: int | None = None) -> bool:
+        """Whether no line without a newline would end up in the middle of the file."""
+        start = hunk.start if start is None else start
+        last = [*self.lines[start - 1 : start], *hunk.side("+")[-1:]]
+        if start + len(hunk.side("-")) == len(self.lines):
+            last = last[:-1]
+        return all(line.endswith("\n") for line in last)
+
+    def _find(self, block: list[str]) -> list[int]:
+        if not block:
+            return []
+        rarest = min(range(len(block)), key=lambda index: len(self._where.get(block[index], ())))
+        starts = (number - rarest for number in self._where.get(block[rarest], ()))
+        found = (start for start in starts if self._holds(block, start))
+        return list(itertools.islice(found, _MOST_MATCHES))
+
+    def _anchored(self, hunk: Hunk, starts: list[int], length: int) -> list[int]:
+        """Context that is cut short on one side says that the file ends there."""
+        signs = "".join(line[0] for line in hunk.lines)
+        leading, trailing = len(signs) - len(signs.lstrip()), len(signs) - len(signs.rstrip())
+        if leading and not trailing:
+            return [start for start in starts if start + length == len(self.lines)]
+        if trailing and not leading and hunk.start == 0:
+            return [start for start in starts if start == 0]
+        return starts
+
+    def _compare(self, old: list[str], stated: int) -> str:
+        """The expected lines beside the place that is most like them."""
+        votes = Counter(
+            number - index
+            for index, line in enumerate(old)
+            if line.strip()
+            for number in self._where.get(line, ())[:_MOST_MATCHES]
+        )
+        best = max(votes, key=lambda start: (votes[start], -abs(start - stated)), default=stated)
+        start = max(0, min(best, len(self.lines) - 1))
+        found = self.lines[start : start + len(old)]
+        pairs = enumerate(itertools.zip_longest(old, found))
+        first = next((index for index, (want, have) in pairs if want != have), 0)
+        skip = max(0, first - 3) if len(old) > _SHOWN_LINES else 0
+        text = _block("expected:", old[skip:])
+        text += _block(f"found at line {start + skip + 1}:", found[skip:] or ["(nothing)"])
+        if "".join(old).split() == "".join(found).split():
+            text += "\nThey differ only in white space or line ends."
+        return text
+
+
+def _inside(start: int, block: list[str], outer_starts: list[int], outer: list[str]) -> bool:
+    index = bisect.bisect_right(outer_starts, start)
+    return index > 0 and start + len(block) <= outer_starts[index - 1] + len(outer)
+
+
+def _block(title: str, lines: list[str]) -> str:
+    shown = [line.rstrip("\r\n")[:200] for line in lines[:_SHOWN_LINES]]
+    more = ["..."] if len(lines) > _SHOWN_LINES else []
+    return f"\n  {title}" + "".join(f"\n  | {line}" for line in shown + more)

@@ -1,0 +1,97 @@
+"""patch.toml, as docs/patches.md describes it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nxpatch.files.toml import build, read_toml
+from nxpatch.patching.baselines import within
+from nxpatch.patching.download import checked_sha256, is_url
+from nxpatch.patching.model import ABSENT, Baseline
+from nxpatch.target.distributions import normalise
+
+FILE_NAME = "patch.toml"
+
+
+def check_id(id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}", id):
+        raise ValueError(f"{id!r} is not a patch id: use letters, digits, '.', '_', '+' and '-'")
+
+
+@dataclass
+class Change:
+    path: str = ""
+    diff: str = ""
+    file: str = ""
+    append: str = ""
+    delete: bool = False
+    sha256: str = ""
+    executable: bool | None = None
+    only_on: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.diff, self.file, self.append, self.delete))) != 1:
+            raise ValueError("a change needs exactly one of diff, file, append and delete")
+        if self.diff and (self.path or self.executable is not None):
+            raise ValueError(f"{self.diff} names its own files, so it takes no path or executable")
+        if not self.diff and not self.path:
+            raise ValueError(f"the change {self.source or 'with delete'} needs a path")
+        if is_url(self.source) and not self.sha256:
+            raise ValueError(f"{self.source} is a URL, so its change needs a sha256")
+        if self.sha256:
+            self.sha256 = checked_sha256(self.sha256)
+
+    @property
+    def source(self) -> str:
+        return self.diff or self.file or self.append
+
+
+@dataclass
+class Package:
+    name: str
+    change: list[Change]
+    versions: str = "*"
+    baseline: list[Baseline] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        within("0", self.versions)
+        if not self.change:
+            raise ValueError(f"{self.name} has no [[package.change]]")
+        names = {baseline.name for baseline in self.baseline}
+        if len(names) < len(self.baseline) or "" in names:
+            raise ValueError(f"each baseline of {self.name} needs a name of its own")
+        if unknown := {name for change in self.change for name in change.only_on} - names:
+            raise ValueError(f"only_on names {min(unknown)!r}, which is not a baseline")
+        for baseline in self.baseline:
+            if not baseline.sha256:
+                raise ValueError(f"the baseline {baseline.name} pins no file")
+            for path, digest in baseline.sha256.items():
+                baseline.sha256[path] = digest if digest == ABSENT else checked_sha256(digest)
+
+
+@dataclass
+class Manifest:
+    id: str
+    summary: str
+    origin: str
+    package: list[Package]
+    description: str = ""
+    upstream: str = ""
+    after_apply: str = ""
+    requires: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_id(self.id)
+        if not self.package:
+            raise ValueError("there is no [[package]]")
+        if len({normalise(package.name) for package in self.package}) < len(self.package):
+            raise ValueError("a package is listed twice")
+        if self.id in (*self.requires, *self.conflicts):
+            raise ValueError(f"{self.id} cannot require itself or conflict with itself")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return build(Manifest, read_toml(folder / FILE_NAME), str(folder / FILE_NAME))

@@ -1,0 +1,97 @@
+"""A patch with everything read and fetched, ready to be planned or stored."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nxpatch.patching.ledger import Place
+
+ABSENT = "absent"  # in a baseline, in place of the hash of a file that must not be there
+
+Kind = Literal["hunks", "create", "write", "append", "delete"]
+
+
+@dataclass(frozen=True)
+class Hunk:
+    start: int  # lines of the old file that come before it
+    new_start: int
+    lines: list[str]  # each begins with " ", "-" or "+"
+
+    def side(self, sign: str) -> list[str]:
+        return [line[1:] for line in self.lines if line[0] in (" ", sign)]
+
+    def reversed(self) -> Hunk:
+        flipped = {" ": " ", "+": "-", "-": "+"}
+        return Hunk(self.new_start, self.start, [flipped[one[0]] + one[1:] for one in self.lines])
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One change to one file. `create` needs the file absent, and `write` does not care."""
+
+    path: str
+    kind: Kind
+    text: str = ""
+    hunks: list[Hunk] = field(default_factory=list)  # for `delete`, what the file must hold
+    source: str = ""  # the file that this one starts as a copy of
+    executable: bool | None = None
+    git_before: str = ""  # the start of git's hash of the file
+    git_after: str = ""
+    only_on: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    sha256: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a patch does to one package."""
+
+    package: str
+    edits: list[Edit]
+    versions: str = "*"
+    baselines: list[Baseline] = field(default_factory=list)
+
+    def edits_on(self, baseline: str) -> list[Edit]:
+        return [edit for edit in self.edits if not edit.only_on or baseline in edit.only_on]
+
+    def pins(self, edit: Edit) -> set[str]:
+        """The hashes of the file that this edit was tested on."""
+        return {
+            baseline.sha256[edit.path]
+            for baseline in self.baselines
+            if edit.path in baseline.sha256 and (not edit.only_on or baseline.name in edit.only_on)
+        }
+
+
+@dataclass(frozen=True)
+class Patch:
+    id: str
+    summary: str
+    parts: list[Part]
+    after_apply: str = ""
+    requires: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+
+    def places(self) -> Iterator[Place]:
+        return (Place(part.package, edit.path) for part in self.parts for edit in part.edits)
+
+    def encode(self) -> bytes:
+        return json.dumps(self, default=vars, sort_keys=True).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Patch:
+        patch = json.loads(data)
+        for part in patch["parts"]:
+            for edit in part["edits"]:
+                edit["hunks"] = [Hunk(**hunk) for hunk in edit["hunks"]]
+            part["edits"] = [Edit(**edit) for edit in part["edits"]]
+            part["baselines"] = [Baseline(**baseline) for baseline in part["baselines"]]
+        patch["parts"] = [Part(**part) for part in patch["parts"]]
+        return cls(**patch)

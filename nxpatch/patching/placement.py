@@ -1,0 +1,175 @@
+"""Finds the installed file that each path of a diff means."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from nxpatch.patching.boundary import outside
+from nxpatch.patching.installs import Install, Installs
+from nxpatch.patching.ledger import Place
+from nxpatch.patching.model import Edit
+from nxpatch.report.errors import BadInput
+
+if TYPE_CHECKING:
+    from nxpatch.patching.diffs import FileDiff
+
+Parts = tuple[str, ...]
+
+_SOURCE_FOLDERS = {(), ("src",), ("lib",), ("python",)}
+_ASIDE = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "contrib"}
+_DEEPEST = 40
+
+
+class Placed(NamedTuple):
+    edits: dict[str, list[Edit]]  # by package
+    skipped: list[str]
+
+
+def is_test_or_doc(path: str) -> bool:
+    *folders, name = path.split("/")
+    return bool(
+        _ASIDE.intersection(folders)
+        or name.startswith(("test_", "conftest."))
+        or name.endswith(("_test.py", ".md", ".rst"))
+    )
+
+
+class Placer:
+    def __init__(self, installs: Installs, package: str, patched: Collection[Place]) -> None:
+        """`patched` files count as installed, so that a second apply reads a diff as the first."""
+        self._installs = installs
+        self._only = installs.get(package) if package else None
+        self._patched = patched
+        self._proven: set[Parts] = set()
+        self._base: Parts = ()  # the package's folder, where the diff was made inside it
+
+    def place(self, files: Sequence[FileDiff], name: str) -> Placed:
+        self._learn_layout(files)
+        placed = Placed({}, [])
+        for file in files:
+            edits = list(self._edits(file, name))
+            for package, edit in edits:
+                placed.edits.setdefault(package, []).append(edit)
+            if not edits:
+                placed.skipped.append(file.name)
+        return placed
+
+    def _learn_layout(self, files: Sequence[FileDiff]) -> None:
+        """A file that is installed proves that the folders before its package are to be dropped."""
+        names = [one for file in files if file.old for one in (file.old, file.new) if one]
+        for name in names:
+            for prefix, place in self._readings(_parts(name)):
+                if self._exists(place):
+                    self._proven.add(prefix)
+                    break
+        if self._only and not any(self._find(file.name) for file in files):
+            for top in sorted(self._only.top_levels):
+                paths = ("/".join((top, *_parts(name))) for name in names if ".." not in name)
+                if any(self._exists(Place(self._only.name, path)) for path in paths):
+                    self._base = (top,)
+                    break
+
+    def _edits(self, file: FileDiff, name: str) -> Iterator[tuple[str, Edit]]:
+        old, new = self._find(file.old), self._find(file.new)
+        if not file.move and file.old and file.new:
+            # As in `diff -u x.py.orig x.py` or `diff -u x.py /tmp/fixed.py`.
+            old = new = old if old and self._exists(old) and not self._exists(new) else new or old
+        place = new or old
+        used = {file.old, file.new} if file.move else {file.name}
+        if place is None or file.move:
+            for path in used:
+                if not self._find(path) and (path.startswith("/") or ".." in path.split("/")):
+                    raise outside(path, "the package")
+        if place is None or self._is_left_out_of_wheel(old or place):
+            return
+        if file.unsupported:
+            message = f"{name} cannot be applied: {file.name} is {file.unsupported}."
+            hint = "In a patch folder, such a file can be given whole."
+            raise BadInput("diff.unsupported", name, message, hint)
+        if not file.move:
+            yield place.package, replace(file.edit, path=place.path)
+            return
+        if new and (old is None or old.package != new.package):
+            message = f"{name} makes {file.new} from {file.old}, which is not in that package."
+            raise BadInput("diff.unsupported", name, message, "Use `git diff --no-renames`.")
+        if old and new:
+            yield new.package, replace(file.edit, path=new.path, source=old.path)
+        if old and file.move == "rename":
+            yield old.package, Edit(old.path, "delete")
+
+    def _find(self, name: str) -> Place | None:
+        parts = _parts(name)
+        if self._base and self._only and name and not name.startswith("/"):
+            return Place(self._only.name, "/".join(self._base + parts))
+        for prefix, place in self._readings(parts):
+            in_site = prefix[-1:] in (("site-packages",), ("dist-packages",))
+            if prefix in _SOURCE_FOLDERS or prefix in self._proven or in_site:
+                return place
+        return None
+
+    def _readings(self, parts: Parts) -> Iterator[tuple[Parts, Place]]:
+        """Each way to split a path into folders to drop and a path in a package."""
+        # What stands before site-packages is just where the environment was.
+        sites = [at + 1 for at, part in enumerate(parts) if part.endswith("-packages")]
+        first = sites[-1] if sites else 0
+        for at in range(first, min(len(parts), _DEEPEST)):
+            if parts[at] in _ASIDE and parts[0] != "" and not self._is_whole_package(parts[at]):
+                return
+            path = "/".join(parts[at:])
+            if owner := self._owner(parts[at], path):
+                yield parts[:at], Place(owner.name, path)
+
+    def _is_whole_package(self, top: str) -> bool:
+        """Some wheels ship a stray top-level tests/, and a diff's tests are not meant for that."""
+        return any(owner.top_levels == {top} for owner in self._owners.get(top, ()))
+
+    def _owner(self, top: str, path: str) -> Install | None:
+        owners = self._owners.get(top) or [one for one in self._editables if one.root(top)]
+        if len(owners) < 2:
+            return next(iter(owners), None)
+        # A namespace package: the distribution with a file nearest to this path.
+        return max(owners, key=lambda owner: _nearness(owner, path))
+
+    @functools.cached_property
+    def _candidates(self) -> list[Install]:
+        return [self._only] if self._only else self._installs.all()
+
+    @functools.cached_property
+    def _editables(self) -> list[Install]:
+        return [install for install in self._candidates if install.editable]
+
+    @functools.cached_property
+    def _owners(self) -> dict[str, list[Install]]:
+        owners: dict[str, list[Install]] = {}
+        for install in self._candidates:
+            for top in () if install.editable else install.top_levels:
+                owners.setdefault(top, []).append(install)
+        return owners
+
+    def _exists(self, place: Place | None) -> bool:
+        path = self._installs.locate(place) if place else None
+        return path is not None and (place in self._patched or os.path.isfile(path))
+
+    def _is_left_out_of_wheel(self, place: Place) -> bool:
+        if self._exists(place) or not is_test_or_doc(place.path):
+            return False
+        path = self._installs.locate(place)
+        in_tests = _ASIDE.intersection(place.path.split("/")[:-1])
+        return not (in_tests and path and os.path.isdir(path.parent))
+
+
+def _parts(name: str) -> Parts:
+    first, *rest = name.split("/")
+    return tuple(part for part in (first, *filter(None, rest)) if part != ".")
+
+
+def _nearness(install: Install, path: str) -> int:
+    if install.record is None:
+        return 0
+    if path in install.record:
+        return len(path) + 1
+    return max(len(os.path.commonpath([path, other])) for other in install.record.code_paths())

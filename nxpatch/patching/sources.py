@@ -1,0 +1,153 @@
+"""Turns what the user names (an id, a folder, a diff or a URL) into a patch."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nxpatch.files.text import read_bytes
+from nxpatch.patching.boundary import installed
+from nxpatch.patching.content import MAX_FILE_BYTES, to_text
+from nxpatch.patching.download import check_pin, download, is_url, public
+from nxpatch.patching.installs import Installs
+from nxpatch.patching.ledger import Place
+from nxpatch.patching.manifest import Change, Manifest
+from nxpatch.patching.model import Edit, Part, Patch
+from nxpatch.patching.placement import Placed, Placer, is_test_or_doc
+from nxpatch.patching.state import listing
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding
+from nxpatch.target.distributions import normalise
+
+MAX_EDITS = 10_000
+
+Loaded = tuple[Patch, list[Finding]]
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+    @property
+    def summary(self) -> str:
+        return self.manifest.summary
+
+    @property
+    def downloads(self) -> bool:
+        return any(is_url(change.source) for one in self.manifest.package for change in one.change)
+
+    def content(self, change: Change) -> bytes:
+        if is_url(change.source):
+            return download(change.source, change.sha256)
+        path = self.path / change.source
+        if "\0" in change.source or not path.resolve().is_relative_to(self.path.resolve()):
+            message = f"{self.id} names {change.source!r}, which is outside its folder."
+            raise BadInput("input.invalid", self.id, message)
+        data = read_bytes(path, MAX_FILE_BYTES) if change.file else read_bytes(path)
+        if change.sha256:
+            check_pin(data, change.sha256, str(path))
+        return data
+
+    def load(self, installs: Installs, patched: Collection[Place]) -> Loaded:
+        manifest = self.manifest
+        parts = []
+        skipped: list[str] = []
+        for package in manifest.package:
+            name = installed(installs, normalise(package.name)).name
+            edits = [
+                replace(edit, only_on=change.only_on)
+                for change in package.change
+                for edit in self._edits(change, Placer(installs, name, patched), skipped)
+            ]
+            parts.append(Part(name, edits, package.versions, package.baseline))
+        patch = Patch(
+            self.id,
+            self.summary,
+            parts,
+            manifest.after_apply,
+            manifest.requires,
+            manifest.conflicts,
+        )
+        return _finish(patch, skipped)
+
+    def _edits(self, change: Change, placer: Placer, skipped: list[str]) -> Iterator[Edit]:
+        if change.diff:
+            placed = _place(self.content(change), public(change.diff), placer)
+            skipped += placed.skipped
+            for edits in placed.edits.values():
+                yield from edits
+        elif change.file:
+            text = to_text(self.content(change))
+            yield Edit(change.path, "write", text, executable=change.executable)
+        elif change.append:
+            text = to_text(self.content(change).removeprefix(codecs.BOM_UTF8))
+            if not text.strip():
+                raise BadInput("input.invalid", self.id, f"{change.append} of {self.id} is empty.")
+            text = text.replace("\r\n", "\n")
+            yield Edit(change.path, "append", text, executable=change.executable)
+        else:
+            yield Edit(change.path, "delete")
+
+
+@dataclass(frozen=True)
+class Diff:
+    id: str
+    name: str
+    data: bytes
+    package: str = ""
+    downloads = False
+
+    @property
+    def summary(self) -> str:
+        return f"The diff {self.name.rpartition('/')[2]}"
+
+    def load(self, installs: Installs, patched: Collection[Place]) -> Loaded:
+        if self.package:
+            installed(installs, self.package)
+        placed = _place(self.data, self.name, Placer(installs, self.package, patched))
+        parts = [Part(package, edits) for package, edits in placed.edits.items()]
+        return _finish(Patch(self.id, self.summary, parts), placed.skipped)
+
+
+Source = Folder | Diff
+
+
+def _place(data: bytes, name: str, placer: Placer) -> Placed:
+    from nxpatch.patching.diffs import read_diff
+
+    files = read_diff(data, name)
+    _check_size(len(files), name)
+    placed = placer.place(files, name)
+    if not placed.edits:
+        message = f"{name} changes nothing that is installed. It has:{listing(placed.skipped)}"
+        hint = "If its paths start inside a package, name that with --package. Check --python too."
+        raise BadInput("diff.nothing-installed", name, message, hint)
+    return placed
+
+
+def _check_size(edits: int, name: str) -> None:
+    if edits > MAX_EDITS:
+        message = f"{name} changes {edits:,} files, and the limit is {MAX_EDITS:,}."
+        raise BadInput("input.too-large", name, message)
+
+
+def _finish(patch: Patch, skipped: list[str]) -> Loaded:
+    _check_size(sum(len(part.edits) for part in patch.parts), patch.id)
+    paths = list(dict.fromkeys(skipped))
+    if not paths:
+        return patch, []
+    lines = "".join(f"\n  {path}" for path in paths)
+    message = f"{patch.id}: skipped, as not part of an installed package:{lines}"
+    code = any(_is_code(path) for path in paths)
+    return patch, [Finding("patch.skipped-files", "warning" if code else "info", patch.id, message)]
+
+
+def _is_code(path: str) -> bool:
+    return "/" in path and path.endswith((".py", ".c", ".cpp", ".cu")) and not is_test_or_doc(path)
