@@ -1,41 +1,141 @@
-"""Proves that batch > 1 gives right answers."""
+"""Does batch > 1 really work?"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import os
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from nxpatch.files.text import AnyPath
 from nxpatch.operations.reporting import name_target, open_target, operation
-from nxpatch.report.model import Report
-from nxpatch.report.secrets import redact
-from nxpatch.verify.session import Session
+from nxpatch.operations.verify_compile import Job, compile_level
+from nxpatch.operations.verify_gates import Workplace
+from nxpatch.operations.verify_run import Run
+from nxpatch.operations.verify_serve import serve_level
+from nxpatch.operations.verify_usage import check_usage, choose_level
+from nxpatch.report.errors import BadInput, Stop
+from nxpatch.report.model import Finding, Report
+from nxpatch.verify.device.launch import ARTIFACTS_VARIABLE
+from nxpatch.verify.device.overrides import read_overrides
+from nxpatch.verify.device.plan import DEFAULT_BATCH_SIZE, Choices
+from nxpatch.verify.device.recipes import load_recipes
+from nxpatch.verify.host import BATCH_SIZES, verify_host
+from nxpatch.verify.inference import describe_requests, verify_server
+from nxpatch.verify.inference.address import Address
+from nxpatch.verify.payload import payload_command
+from nxpatch.verify.session import NO_LOGS, Session
 
 
 @operation("verify")
 def verify(
     *,
     python: AnyPath | None = None,
-    level: str = "host",
+    level: str | None = None,
     url: str | None = None,
-    model: str | None = None,
+    model: AnyPath | None = None,
     batch_size: int | None = None,
+    instance: str | None = None,
+    artifacts: AnyPath | None = None,
+    tiny: bool = False,
+    tp_degree: int | None = None,
+    lnc: int | None = None,
+    max_model_len: int | None = None,
+    buckets: Sequence[int] = (),
+    neuron_config: Mapping[str, Any] | AnyPath | None = None,
+    settings: Sequence[AnyPath] = (),
     min_speedup: float | None = None,
+    vision: bool | None = None,
+    dry_run: bool = False,
     timeout: float | None = None,
     logs: AnyPath | None = None,
+    matrix: Sequence[AnyPath] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    session = Session(timeout=timeout, logs=Path(logs) if logs else None, on_progress=progress)
-    if url is not None:
-        from nxpatch.verify.inference import verify_server
+    """Run a level, "host" by default, or the inference check against the server at `url`.
 
-        name_target(redact(url))
-        report = verify_server(
-            url, session, model=model, batch_size=batch_size or 4, min_speedup=min_speedup
-        )
+    `progress` is told of each new step. Any process that this starts has ended when it returns.
+    """
+    options = dict(locals())
+    level = choose_level(level, url)
+    check_usage(level, options)
+    session = Session(timeout=timeout, logs=_path(logs), on_progress=progress)
+    run = Run(level, session, dry_run, matrix, ignore, strict)
+    name = None if model is None else os.fspath(model)
+    try:
+        if url is not None:
+            _url_level(run, url, name, batch_size, min_speedup, buckets, vision)
+        elif level == "host":
+            _host_level(run, python, batch_size, unused=bool(model or instance))
+        else:
+            place, recipes = Workplace.open(python), load_recipes(settings)
+            overrides = read_overrides(neuron_config)
+            choices = Choices(batch_size, tp_degree, lnc, max_model_len, buckets, overrides, tiny)
+            # A tiny model must never land where production looks for its artifacts.
+            folder = artifacts or (None if tiny else os.environ.get(ARTIFACTS_VARIABLE))
+            job = Job(place, recipes, name, instance, _path(folder), choices)
+            if level == "compile":
+                compile_level(run, job)
+            else:
+                serve_level(run, job, min_speedup=min_speedup, vision=vision)
+    except BadInput:
+        raise
+    except Stop as stop:
+        run.findings += run.explained(stop)
+    if dry_run:
+        message = "This was a dry run: nothing was run, and nothing is verified."
+        run.findings.append(Finding("verify.dry-run", "skipped", "--dry-run", message))
+    return run.report()
+
+
+def _url_level(
+    run: Run,
+    url: str,
+    model: str | None,
+    batch_size: int | None,
+    min_speedup: float | None,
+    buckets: Sequence[int],
+    vision: bool | None,
+) -> None:
+    name_target(str(Address.parse(url)))
+    options: dict[str, Any] = {
+        "model": model,
+        "batch_size": batch_size or DEFAULT_BATCH_SIZE,
+        "min_speedup": min_speedup,
+        "buckets": buckets,
+        "vision": vision,
+    }
+    if run.dry:
+        run.details["requests"] = describe_requests(url, **options)
+        run.sections.append(run.details["requests"])
     else:
-        from nxpatch.verify.host import verify_host
+        run.take(verify_server(url, run.session, **options))
+        run.evidence = "url"
 
-        report = verify_host(open_target(python), session, batch_size=batch_size)
-    return replace(report, command="verify")
+
+def _host_level(run: Run, python: AnyPath | None, batch_size: int | None, *, unused: bool) -> None:
+    target = open_target(python)
+    if unused:
+        message = "The host level tests NxDI's Qwen3-VL code, whatever --model and --instance say."
+        run.findings.append(Finding("verify.unused-option", "info", "host", message))
+    if run.dry:
+        sizes = sorted({1, batch_size}) if batch_size else list(BATCH_SIZES)
+        run.details["host"] = {"batch_sizes": sizes}
+        command = shlex.join(payload_command(target, "host.py", "host", NO_LOGS))
+        run.sections.append(
+            "Would run NxDI's Qwen3-VL code on the CPU, with recorders for its graphs.\n"
+            f"  batch sizes  {', '.join(map(str, sizes))}\n"
+            f"  command      {command}"
+        )
+        return
+    try:
+        run.take(verify_host(target, run.session, batch_size=batch_size))
+    finally:
+        run.evidence = "host" if run.session.folder else "none"
+
+
+def _path(given: AnyPath | None) -> Path | None:
+    return Path(os.path.abspath(os.path.expanduser(given))) if given else None

@@ -9,13 +9,17 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from nxpatch.files.text import AnyPath, read_text
+from nxpatch.files.json import read_object, table
+from nxpatch.files.text import AnyPath
 from nxpatch.files.toml import build, check_format
 from nxpatch.report.errors import BadInput
 
 CONFIG = "neuron_config.json"
 STAMP = "nxpatch-stamp.json"
 STAMP_FORMAT = 1
+PARTIAL = ".nxpatch-partial"  # a compile that is still running, or was killed
+
+_NOT_CONTENT = {PARTIAL, "lost+found"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def read_artifacts(folder: AnyPath) -> Artifacts:
     """Never raises: what cannot be read is told in `problem`."""
     path = Path(os.path.abspath(folder))
     try:
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        if not path.exists() or (path.is_dir() and set(os.listdir(path)) <= _NOT_CONTENT):
             return Artifacts(path)
         if not (path / CONFIG).exists():
             return Artifacts(path, exists=True)
@@ -73,10 +77,10 @@ def read_artifacts(folder: AnyPath) -> Artifacts:
 
 
 def _read(folder: Path) -> Artifacts:
-    config = _document(folder / CONFIG)
-    vision = _table(_table(config, "vision_config"), "neuron_config")
+    config = read_object(folder / CONFIG)
+    vision = table(table(config, "vision_config"), "neuron_config")
     # An image-to-text model loads the nested configs, and drops the one at the top.
-    text = _table(_table(config, "text_config") if vision else config, "neuron_config")
+    text = table(table(config, "text_config") if vision else config, "neuron_config")
     graphs = ["text_model/model.pt", "vision_model/model.pt"] if vision else ["model.pt"]
     problem = "" if text else f"{folder / CONFIG} holds no neuron_config."
     stamp = None
@@ -100,26 +104,11 @@ def _read(folder: Path) -> Artifacts:
 def _stamp(path: Path) -> Stamp | None:
     if not path.exists():
         return None
-    document = _document(path)
+    document = read_object(path)
     check_format(document.get("format"), str(path), STAMP_FORMAT)
     # A later nxpatch may add keys without raising the format.
     known = {key.name: document[key.name] for key in fields(Stamp) if key.name in document}
     return build(Stamp, known, str(path))
-
-
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise BadInput("input.invalid", str(path), f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(document, dict):
-        raise BadInput("input.invalid", str(path), f"{path} does not hold a JSON object.")
-    return document
-
-
-def _table(document: Mapping[str, Any], key: str) -> dict[str, Any]:
-    value = document.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def _has_content(path: Path) -> bool:

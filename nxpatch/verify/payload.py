@@ -14,8 +14,9 @@ from nxpatch.verify.process import supervised
 from nxpatch.verify.session import Session
 
 
-def payload_command(target: Target, script: str, request: Path, result: Path) -> list[str]:
-    return [str(word) for word in (target.python, bundled("payloads") / script, request, result)]
+def payload_command(target: Target, script: str, name: str, logs: Path) -> list[str]:
+    files = [logs / f"{name}.{kind}.json" for kind in ("request", "result")]
+    return [str(word) for word in (target.python, bundled("payloads") / script, *files)]
 
 
 def run_payload(
@@ -33,10 +34,10 @@ def run_payload(
     The script can import the modules beside it, and its output is kept as `<name>.log`. If it
     fails or writes no result, that is ProcessFailed with the id `<name>.failed`.
     """
-    request_file, result_file = (session.log(f"{name}.{end}.json") for end in ("request", "result"))
+    command = payload_command(target, script, name, session.log(name).parent)
+    request_file, result_file = map(Path, command[-2:])
     request_file.write_text(json.dumps(request, indent=2), encoding="utf-8")
     result_file.unlink(missing_ok=True)
-    command = payload_command(target, script, request_file, result_file)
     variables = {"PYTHONSAFEPATH": "", **(env or {})}
     with supervised(command, session, name, env=variables, cwd=cwd) as process:
         if process.wait() or not result_file.exists():

@@ -23,10 +23,10 @@ _ALWAYS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class ProcessFailed(Stop):
-    """The layer above looks for the first cause in `log`."""
+    """Its last finding is the failure. The layer above looks for the first cause in `log`."""
 
-    def __init__(self, finding: Finding, log: Path) -> None:
-        super().__init__(finding)
+    def __init__(self, finding: Finding, log: Path, before: Sequence[Finding] = ()) -> None:
+        super().__init__(*before, finding)
         self.log = log
 
 
@@ -78,7 +78,7 @@ def supervised(
             stdin=subprocess.DEVNULL,
             stdout=cleanup.enter_context(log.open("wb")),
             stderr=subprocess.STDOUT,
-            env={**os.environ, **_absolute_python_path(), **_ALWAYS, **(env or {})},
+            env={**os.environ, **_search_paths(command[0]), **_ALWAYS, **(env or {})},
             cwd=cwd or log.parent,
             start_new_session=True,
         )
@@ -97,11 +97,13 @@ def supervised(
             _stop(child, grace=max(1.0, session.remaining(_GRACE_SECONDS)))
 
 
-def _absolute_python_path() -> dict[str, str]:
+def _search_paths(python: str | Path) -> dict[str, str]:
+    # NxDI finds neuronx-cc on PATH, as if the venv were active.
+    paths = {"PATH": [os.path.dirname(python), *os.get_exec_path()]}
     # The child runs in another folder, and must import what the probe found.
-    entries = os.environ.get("PYTHONPATH", "")
-    absolute = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
-    return {"PYTHONPATH": absolute} if entries else {}
+    if entries := os.environ.get("PYTHONPATH"):
+        paths["PYTHONPATH"] = entries.split(os.pathsep)
+    return {name: os.pathsep.join(map(os.path.abspath, path)) for name, path in paths.items()}
 
 
 def _stop(child: subprocess.Popen[bytes], grace: float) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 from nxpatch.files.cache import cache_folder
 from nxpatch.report.errors import BadInput, CannotTell
 
+NO_LOGS = Path("LOGS")  # stands for the log folder in a dry run, which makes none
+
 
 class Session:
     def __init__(

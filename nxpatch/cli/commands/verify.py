@@ -1,31 +1,84 @@
+"""nxpatch verify"""
+
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+import contextlib
+import signal
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Iterator
+from inspect import signature
 
 from nxpatch.cli import options
+from nxpatch.cli.progress import progress
 from nxpatch.operations.verify import verify
+from nxpatch.operations.verify_usage import LEVELS
 from nxpatch.report.model import Report
 
 
 def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--level",
+        choices=LEVELS,
+        help="host (default): run NxDI's batching code on the CPU; compile: compile the model, "
+        "with no device; serve: start vLLM on the device and check its answers",
+    )
+    add("--url", help="check the answers of this running OpenAI-compatible server instead")
+    add("--model", metavar="M", help="a folder or a hub id; with --url, the server's name for it")
+    add("--batch-size", type=int, metavar="N", help="default: 4; the host level tries 1 to 16")
+    options.add_instance(parser)
     options.add_python(parser)
-    parser.add_argument("--level", choices=("host",), default="host")
-    parser.add_argument("--url")
-    parser.add_argument("--model")
-    parser.add_argument("--batch-size", type=int)
-    parser.add_argument("--min-speedup", type=float)
-    parser.add_argument("--timeout", type=float)
-    parser.add_argument("--logs")
+    add("--dry-run", action="store_true", help="print the config and command, and run nothing")
+    add("--timeout", type=float, metavar="SECONDS", help="stop everything after this long")
+    add("--logs", metavar="DIR", help="keep logs here (default: ~/.cache/nxpatch/logs)")
+    options.add_matrix(parser)
+    options.add_verdict_options(parser)
+
+    add = parser.add_argument_group("compile and serve").add_argument
+    add(
+        "--artifacts",
+        metavar="DIR",
+        help="the compiled model (default: $NEURON_COMPILED_ARTIFACTS, else in nxpatch's cache)",
+    )
+    add("--tiny", action="store_true", help="compile two layers with random weights; no download")
+    add("--tp-degree", type=int, metavar="N", help="the tensor-parallel degree")
+    add("--lnc", type=int, metavar="N", help="physical cores to a logical one: 1 or 2")
+    add("--max-model-len", type=int, metavar="N", help="the longest prompt plus answer, in tokens")
+    add("--buckets", type=_lengths, default=(), metavar="N,N", help="bucket lengths, in tokens")
+    add("--neuron-config", metavar="JSON", help="override_neuron_config, as JSON or a file of it")
+    add(
+        "--settings",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="add your own known-good settings; may be repeated",
+    )
+
+    add = parser.add_argument_group("serve and --url").add_argument
+    add("--min-speedup", type=float, metavar="X", help="fail unless batching gains this much")
+    add("--vision", action=BooleanOptionalAction, help="send images, or not (default: find out)")
 
 
 def run(args: Namespace) -> Report:
-    return verify(
-        python=args.python,
-        level=args.level,
-        url=args.url,
-        model=args.model,
-        batch_size=args.batch_size,
-        min_speedup=args.min_speedup,
-        timeout=args.timeout,
-        logs=args.logs,
-    )
+    chosen = {name: getattr(args, name) for name in signature(verify).parameters if name in args}
+    with _signals_as_interrupts(), progress(sys.stderr) as show:
+        return verify(**chosen, progress=show)
+
+
+def _lengths(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.strip("[] ").replace(",", " ").split()]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a list such as 1024,4096") from None
+
+
+@contextlib.contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """A cancelled CI job then cleans up as Ctrl-C does. What nohup ignores stays ignored."""
+    with contextlib.ExitStack() as restore:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                restore.callback(signal.signal, number, signal.SIG_DFL)
+        yield

@@ -1,0 +1,100 @@
+"""Writes the vLLM command that loads a folder of artifacts."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nxpatch.verify.device.plan import LNC_VARIABLE, Plan
+from nxpatch.verify.device.recipes import Launcher
+
+ARTIFACTS_VARIABLE = "NEURON_COMPILED_ARTIFACTS"
+LOOPBACK = "127.0.0.1"
+
+_PRIVATE = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": LOOPBACK,
+}
+_WITHOUT_PLUGIN = {"VLLM_NEURON_FRAMEWORK": "neuronx-distributed-inference", "VLLM_USE_V1": "0"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    model: str
+    artifacts: Path
+    text: Mapping[str, Any]  # the NeuronConfig of the artifacts
+    vision: bool
+    override: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan, artifacts: Path) -> Launch:
+        model = str(plan.model.folder or plan.model.name)
+        return cls(model, artifacts, plan.text, plan.vision is not None, plan.override)
+
+
+def serve_command(launch: Launch, launcher: Launcher, python: Path, port: int) -> list[str]:
+    text = launch.text
+    if launcher.plugin:
+        start = ["vllm.entrypoints.cli.main", "serve", launch.model]
+    else:
+        start = ["vllm.entrypoints.openai.api_server", "--model", launch.model]
+    options = {
+        "--host": LOOPBACK,
+        "--port": port,
+        "--tensor-parallel-size": text["tp_degree"],
+        "--max-num-seqs": text["batch_size"],
+        "--max-model-len": text["seq_len"],
+        "--dtype": text.get("torch_dtype") or "auto",
+    }
+    words = [str(word) for pair in options.items() for word in pair]
+    rest = [*_caching(text, launcher), *launcher.flags, *_neuron_config(launch, launcher)]
+    return [str(python), "-m", *start, *words, *rest]
+
+
+def serve_variables(launch: Launch, launcher: Launcher) -> dict[str, str]:
+    variables = {ARTIFACTS_VARIABLE: str(launch.artifacts)}
+    if lnc := launch.text.get("logical_nc_config"):
+        variables[LNC_VARIABLE] = str(lnc)
+    return variables | _PRIVATE | ({} if launcher.plugin else _WITHOUT_PLUGIN)
+
+
+def shell_lines(variables: Mapping[str, str], command: Sequence[str]) -> str:
+    """A command to paste, with a variable or an option on each line."""
+    lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines += [f'PATH={shlex.quote(os.path.dirname(command[0]))}:"$PATH"', shlex.quote(command[0])]
+    for word in command[1:]:
+        if word.startswith("--"):
+            lines.append(f"  {word}")
+        else:
+            lines[-1] += f" {shlex.quote(word)}"
+    return " \\\n".join(lines)
+
+
+def _caching(text: Mapping[str, Any], launcher: Launcher) -> list[str]:
+    if not text.get("is_prefix_caching"):
+        return ["--no-enable-prefix-caching"] if launcher.plugin else []
+    size, blocks = text["pa_block_size"], text["pa_num_blocks"]
+    words = ["--enable-prefix-caching", "--block-size", str(size)]
+    if not launcher.plugin:
+        return [*words, "--num-gpu-blocks-override", str(blocks)]
+    if blocks == text["seq_len"] // size * text["batch_size"]:  # the plugin's own choice
+        return words
+    return [*words, "--num-gpu-blocks-override", str(blocks - 1)]  # it adds a null block
+
+
+def _neuron_config(launch: Launch, launcher: Launcher) -> list[str]:
+    if not launcher.plugin:
+        return ["--override-neuron-config", json.dumps(launch.override)] if launch.override else []
+    config: dict[str, Any] = {"override_neuron_config": launch.override} if launch.override else {}
+    longest_prompt = launch.text.get("max_context_length") or launch.text["seq_len"]
+    # Without it a long prompt kills the engine; with a vision model the plugin rejects it.
+    if longest_prompt < launch.text["seq_len"] and not launch.vision:
+        config["max_prompt_length"] = longest_prompt
+    return ["--additional-config", json.dumps(config)] if config else []

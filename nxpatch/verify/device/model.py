@@ -1,0 +1,138 @@
+"""What is known about `--model`, from disk alone unless it is downloaded."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nxpatch.files.json import read_object, table
+from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.target.interpreter import Target
+from nxpatch.verify.device.recipes import Recipes, is_count
+from nxpatch.verify.payload import run_payload
+from nxpatch.verify.session import Session
+
+QWEN3_VL = "Qwen3VLForConditionalGeneration"
+
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
+_SIZE_IN_NAME = re.compile(r"[-_/](\d+(?:\.\d+)?)b\b")
+_NOT_FOR_TINY = ("layer_types", "quantization_config", "auto_map", "_name_or_path")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # a hub id, or an absolute path
+    architecture: str  # empty where neither a config nor the name tells
+    folder: Path | None = None  # where its config.json is
+    config: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def on_hub(self) -> bool:
+        return not os.path.isabs(self.name)
+
+    @property
+    def vision(self) -> bool:
+        return self.architecture == QWEN3_VL or bool(table(self.config, "vision_config"))
+
+    @property
+    def text_config(self) -> Mapping[str, Any]:
+        return table(self.config, "text_config") or self.config
+
+    @property
+    def dtype(self) -> str:
+        """What vLLM's `--dtype auto` picks: it keeps float16, and turns float32 into bfloat16."""
+        keys = ("dtype", "torch_dtype")
+        stated = [part.get(key) for part in (self.config, self.text_config) for key in keys]
+        return "float16" if next(filter(None, stated), "") == "float16" else "bfloat16"
+
+    @property
+    def has_weights(self) -> bool:
+        files = self.folder.glob("*") if self.folder else ()
+        return any(path.suffix in (".safetensors", ".bin") for path in files)
+
+    @property
+    def billions(self) -> float:
+        """Roughly how many parameters it has; 0 where that is not known."""
+        keys = ("num_hidden_layers", "hidden_size", "intermediate_size")
+        layers, width, inner = (self.text_config.get(key, 0) for key in keys)
+        if all(map(is_count, (layers, width, inner))):
+            return float(layers * width * (4 * width + 3 * inner) / 1e9)
+        size = _SIZE_IN_NAME.search(self.name.lower())
+        return float(size[1]) if size else 0
+
+
+def find_model(given: str, recipes: Recipes) -> Model:
+    """A folder, a hub model in the cache, or else what a hub id's words say."""
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if given and os.path.exists(path):
+        folder = path.parent if path.name == "config.json" else path
+        return _read(str(folder), folder)
+    if not _HUB_ID.fullmatch(given):
+        message = f"{given!r} is neither a folder nor a hub id such as Qwen/Qwen3-VL-8B-Instruct."
+        raise BadInput("model.not-found", "--model", message)
+    if cached := _in_hub_cache(given):
+        return _read(given, cached)
+    named = (entry.name for entry in recipes.architecture if re.search(entry.named, given.lower()))
+    return Model(given, next(named, ""))
+
+
+def download(model: Model, target: Target, session: Session, *, weights: bool) -> Model:
+    """Complete a hub model in the hub cache, with the target's own huggingface_hub."""
+    if not model.on_hub or (model.folder and not weights):
+        return model
+    session.progress(f"downloading {'the weights' if weights else 'the config'} of {model.name}")
+    request = {"repository": model.name, "weights": weights}
+    result = run_payload(target, session, "download_model.py", request, name="download")
+    if "error" in result:
+        message = f"Cannot download {model.name}.\n  {result['error']}"
+        hint = "Check the id and HF_TOKEN, or give --model a folder."
+        raise CannotTell("model.unavailable", "--model", message, hint)
+    return _read(model.name, Path(result["folder"]))
+
+
+def tiny_config(model: Model, recipes: Recipes) -> dict[str, Any]:
+    """The model's own config.json where it is at hand, cut down to a few small layers."""
+    known = recipes.find_architecture(model.architecture)
+    if not known and not model.config:
+        message = f"--tiny downloads nothing, and the name {model.name} tells no architecture."
+        hint = "Give --model a folder that holds the model's config.json."
+        raise BadInput("model.unknown-architecture", "--model", message, hint)
+    config = dict(model.config)
+    if known:
+        config |= {"architectures": [known.name], "model_type": known.model_type}
+    text = (table(config, "text_config") if model.vision else config) | recipes.tiny
+    text = {key: value for key, value in text.items() if key not in _NOT_FOR_TINY}
+    text |= (known.tiny if known else {}) | {"dtype": model.dtype}
+    if not (known and known.tiny_vision):
+        return text
+    vision = table(config, "vision_config") | known.tiny_vision
+    config.pop("quantization_config", None)
+    return config | {"text_config": text, "vision_config": vision}
+
+
+def _read(name: str, folder: Path) -> Model:
+    file = folder / "config.json"
+    if not os.path.isfile(file):
+        message = f"{folder} is not a model folder: it has no config.json."
+        raise BadInput("model.not-found", "--model", message)
+    config = read_object(file)
+    names = config.get("architectures")
+    if not (isinstance(names, list) and names and isinstance(names[0], str) and names[0]):
+        raise BadInput("input.invalid", str(file), f"{file} names no `architectures`.")
+    return Model(name, names[0], folder, config)
+
+
+def _in_hub_cache(repository: str) -> Path | None:
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    home = os.environ.get("HF_HOME") or f"{base}/huggingface"
+    cache = os.path.expanduser(os.environ.get("HF_HUB_CACHE") or f"{home}/hub")
+    folder = Path(cache, "models--" + repository.replace("/", "--")).absolute()
+    try:
+        snapshot = folder / "snapshots" / (folder / "refs/main").read_text().strip()
+        return snapshot if (snapshot / "config.json").is_file() else None
+    except OSError:
+        return None

@@ -1,0 +1,189 @@
+"""Decides what to compile: the settings, and the NxDI config that vllm-neuron makes of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.target.instances import Instance
+from nxpatch.verify.device.model import QWEN3_VL, Model, tiny_config
+from nxpatch.verify.device.overrides import FLAG, TEXT, VISION, invalid, split
+from nxpatch.verify.device.recipes import Recipes, Settings, is_count
+
+DEFAULT_BATCH_SIZE = 4
+LNC_VARIABLE = "NEURON_LOGICAL_NC_CONFIG"
+
+_TINY_LENGTH = 1024
+_DTYPES = ("bfloat16", "float16", "float32")
+# NeuronConfig keys that say what a flag says. vLLM and NxDI must be told the same.
+_KEYS = {
+    "batch_size": ("batch_size", "tkg_batch_size", "max_batch_size"),
+    "tp_degree": ("tp_degree",),
+    "lnc": ("logical_nc_config", "logical_neuron_cores"),
+    "max_model_len": ("seq_len",),
+}
+# The plugin builds these from vLLM flags that verify does not set.
+_UNSUPPORTED = (
+    "is_prefix_caching",
+    "is_block_kv_layout",
+    "chunked_prefill_config",
+    "enable_fused_speculation",
+    "enable_eagle_speculation",
+    "lora_config",
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for; None leaves it to the settings."""
+
+    batch_size: int | None = None
+    tp_degree: int | None = None
+    lnc: int | None = None
+    max_model_len: int | None = None
+    buckets: Sequence[int] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    tiny: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Model
+    instance: Instance
+    platform: str
+    settings: Settings
+    lnc: int
+    text: Mapping[str, Any]  # the arguments of NeuronConfig
+    vision: Mapping[str, Any] | None
+    override: Mapping[str, Any]  # the override_neuron_config from which vLLM builds the same
+    tiny: Mapping[str, Any] | None  # the config.json of the model that stands in
+
+
+def make_plan(model: Model, instance: Instance, recipes: Recipes, choices: Choices) -> Plan:
+    _check_supported(model, instance, recipes)
+    settings = recipes.settings_for(model.architecture, instance)
+    own_text, own_vision = split(choices.overrides, vision=model.vision)
+    text, vision = settings.text | own_text, settings.vision | own_vision
+
+    batch = _agreed("batch_size", choices.batch_size or DEFAULT_BATCH_SIZE, text)
+    tp_degree = _agreed("tp_degree", choices.tp_degree, text) or settings.tp_degree or 1
+    lnc = _agreed("lnc", choices.lnc, text) or _lnc_variable() or settings.lnc
+    lnc = lnc or instance.default_lnc
+    length = _agreed("max_model_len", choices.max_model_len, text)
+    length = length or max(_default_length(model, settings, choices.tiny), 0, *choices.buckets)
+    _check_keys(text, batch)
+    if max(choices.buckets, default=0) > length:
+        message = f"--buckets goes beyond the model length of {length}."
+        raise BadInput("usage", "--buckets", message, "Raise --max-model-len.")
+
+    derived_text: dict[str, Any] = {"logical_nc_config": lnc}
+    derived_vision = dict(derived_text)
+    if edges := choices.buckets or settings.buckets:
+        derived_text["context_encoding_buckets"] = _buckets(
+            edges, text, "max_context_length", length
+        )
+        derived_text["token_generation_buckets"] = _buckets(edges, text, "seq_len", length)
+    if settings.buckets:
+        derived_vision["buckets"] = _buckets(settings.buckets, vision, "seq_len", length)
+    text, vision = text | _unset(derived_text, text), vision | _unset(derived_vision, vision)
+    base = _plugin_defaults(batch, tp_degree, length, text.get("torch_dtype", model.dtype))
+    return Plan(
+        model,
+        instance,
+        recipes.platforms[instance.family],
+        settings,
+        lnc,
+        text=base | text,
+        vision=base | vision if model.vision else None,
+        override={TEXT: text, VISION: vision} if model.vision else text,
+        tiny=tiny_config(model, recipes) if choices.tiny else None,
+    )
+
+
+def flag_for(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _plugin_defaults(batch: int, tp_degree: int, length: int, dtype: str) -> dict[str, Any]:
+    """What vllm-neuron 0.4 and 0.5 set when prefix caching and chunked prefill are off."""
+    return {
+        "tp_degree": tp_degree,
+        "batch_size": batch,
+        "ctx_batch_size": 1,
+        "is_continuous_batching": batch > 1,
+        "seq_len": length,
+        "max_context_length": length,
+        "enable_bucketing": True,
+        "torch_dtype": dtype,
+        "quantized": False,
+        "padding_side": "right",
+        "on_device_sampling_config": {"dynamic": True, "deterministic": False},
+        # One block a request, as long as the model.
+        "pa_num_blocks": batch,
+        "pa_block_size": length,
+        "is_block_kv_layout": False,
+        "is_prefix_caching": False,
+    }
+
+
+def _check_supported(model: Model, instance: Instance, recipes: Recipes) -> None:
+    if instance.family not in recipes.platforms:
+        message = f"NxDI does not compile for {instance.family}."
+        raise BadInput("instance.unsupported", "--instance", message)
+    if model.vision and model.architecture != QWEN3_VL:
+        message = f"nxpatch compiles Qwen3-VL and text-only models, not {model.architecture}."
+        hint = "Let vLLM compile it, then give --level serve those --artifacts, or use --url."
+        raise CannotTell("compile.unsupported-model", "--model", message, hint)
+
+
+def _agreed(name: str, chosen: int | None, text: Mapping[str, Any]) -> int:
+    """The one value that a flag and the config keys for it give; 0 where none does."""
+    origin = flag_for(name)
+    for key in (key for key in _KEYS[name] if key in text):
+        value = _count(text, key, 0)
+        if chosen and value != chosen:
+            message = f"{FLAG} sets {key} to {value}, but {origin} is {chosen}."
+            raise invalid(message, f"Take {key} out, or give {flag_for(name)} {value}.")
+        origin, chosen = origin if chosen else key, value
+    return chosen or 0
+
+
+def _check_keys(text: Mapping[str, Any], batch: int) -> None:
+    for key in (key for key in _UNSUPPORTED if text.get(key)):
+        hint = "Let vLLM compile it, start the server yourself, and use --url."
+        raise invalid(f"{FLAG} sets {key}, which verify cannot compile with.", hint)
+    if batch > 1 and not text.get("is_continuous_batching", True):
+        raise invalid(f"{FLAG} turns is_continuous_batching off, which batch {batch} needs.")
+    if text.get("torch_dtype", _DTYPES[0]) not in _DTYPES:
+        raise invalid(f"In {FLAG}, torch_dtype must be one of {', '.join(_DTYPES)}.")
+    _count(text, "max_context_length", 1)
+
+
+def _count(config: Mapping[str, Any], key: str, default: int) -> int:
+    if key in config and not is_count(config[key]):
+        raise invalid(f"In {FLAG}, {key} must be a whole number, 1 or more.")
+    return int(config.get(key, default))
+
+
+def _lnc_variable() -> int:
+    value = os.environ.get(LNC_VARIABLE, "").strip()
+    if value and value not in ("1", "2"):
+        raise BadInput("usage", LNC_VARIABLE, f"{LNC_VARIABLE} is {value!r}, not 1 or 2.")
+    return int(value or 0)
+
+
+def _default_length(model: Model, settings: Settings, tiny: bool) -> int:
+    limits = [settings.max_model_len, model.text_config.get("max_position_embeddings")]
+    return _TINY_LENGTH if tiny else min(limit for limit in limits if limit and is_count(limit))
+
+
+def _buckets(edges: Sequence[int], config: Mapping[str, Any], key: str, length: int) -> list[int]:
+    longest = _count(config, key, length)
+    return sorted({edge for edge in edges if edge < longest} | {longest})
+
+
+def _unset(derived: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in derived.items() if key not in config}

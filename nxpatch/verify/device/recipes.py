@@ -1,0 +1,122 @@
+"""Known-good settings and other facts of data/verify.toml, with a team's own on top."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nxpatch.files.bundled import bundled
+from nxpatch.files.text import AnyPath, display_name
+from nxpatch.files.toml import build, read_toml
+from nxpatch.report.errors import BadInput
+from nxpatch.target.instances import Instance, find_instance
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: str = ""
+    known_good: bool = False  # someone has reported that they work
+    architectures: list[str] = field(default_factory=list)  # none means all
+    instances: list[str] = field(default_factory=list)  # families or sizes; none means all
+    tp_degree: int | None = None
+    lnc: int | None = None
+    max_model_len: int | None = None
+    buckets: list[int] | None = None
+    text: dict[str, Any] = field(default_factory=dict)
+    vision: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        numbers = [self.tp_degree, self.lnc, self.max_model_len, *(self.buckets or ())]
+        if not all(is_count(number) for number in numbers if number is not None):
+            raise ValueError("tp_degree, lnc, max_model_len and buckets must be 1 or more")
+        json.dumps([self.text, self.vision])  # a TOML date could not be passed on to vLLM
+
+    def applies_to(self, architecture: str, instance: Instance) -> bool:
+        places = {find_instance(name).name for name in self.instances} or {instance.name}
+        names = {name.lower() for name in self.architectures or [architecture]}
+        return architecture.lower() in names and bool(places & {instance.name, instance.family})
+
+    def under(self, later: Settings) -> Settings:
+        return replace(
+            later,
+            tp_degree=later.tp_degree or self.tp_degree,
+            lnc=later.lnc or self.lnc,
+            max_model_len=later.max_model_len or self.max_model_len,
+            buckets=self.buckets if later.buckets is None else later.buckets,
+            text=self.text | later.text,
+            vision=self.vision | later.vision,
+        )
+
+
+@dataclass(frozen=True)
+class MemoryLimit:
+    architecture: str
+    from_billions: float
+    fails_at_gib: float
+    works_at_gib: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    model_type: str
+    named: str
+    tiny: dict[str, Any] = field(default_factory=dict)
+    tiny_vision: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    vllm: str  # a version range
+    plugin: bool
+    flags: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Recipes:
+    platforms: dict[str, str]
+    settings: list[Settings]
+    memory_limit: list[MemoryLimit]
+    architecture: list[Architecture]
+    tiny: dict[str, Any]
+    launcher: list[Launcher]
+
+    def settings_for(self, architecture: str, instance: Instance) -> Settings:
+        merged = Settings()
+        for entry in self.settings:
+            if entry.applies_to(architecture, instance):
+                merged = merged.under(entry)
+        return merged
+
+    def find_architecture(self, name: str) -> Architecture | None:
+        return next((entry for entry in self.architecture if entry.name == name), None)
+
+
+@dataclass(frozen=True)
+class _TeamFile:
+    settings: list[Settings]
+
+
+def is_count(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def load_recipes(team_files: Iterable[AnyPath] = ()) -> Recipes:
+    recipes = build(Recipes, read_toml(bundled("data/verify.toml")), "verify.toml")
+    for path in team_files:
+        name = display_name(path)
+        for entry in build(_TeamFile, read_toml(path), name).settings:
+            _check_instances(entry, name)
+            recipes.settings.append(replace(entry, source=entry.source or name, known_good=True))
+    return recipes
+
+
+def _check_instances(entry: Settings, file: str) -> None:
+    try:
+        for name in entry.instances:
+            find_instance(name)
+    except BadInput as error:
+        raise BadInput("input.invalid", file, f"{file}: {error}") from None
