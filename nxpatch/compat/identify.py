@@ -127,6 +127,7 @@ def _elect(
             listing(electorate),
             listing(system),
             hint == numbers(release.sdk),
+            [listing([p]) for p in electorate],  # so that those left list the same packages
         )
 
     scores = [support(release) for release in matrix.releases]

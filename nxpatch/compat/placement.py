@@ -33,12 +33,11 @@ def place(package: Package, matrix: Matrix) -> Placement:
         return Placement(package, "listed", listed)
     if _is_newer(have, known):
         return Placement(package, "newer", [])
+    if all(compare(have, version) < 0 for _, version in known):
+        return Placement(package, "older", [])
     closest = max(shared_length(have, version) for _, version in known)
-    if closest >= 2:
-        near = [release for release, version in known if shared_length(have, version) == closest]
-        return Placement(package, "unlisted", near)
-    older = all(compare(have, version) < 0 for _, version in known)
-    return Placement(package, "older" if older else "unlisted", [])
+    near = [release for release, version in known if shared_length(have, version) == closest]
+    return Placement(package, "unlisted", near if closest >= 2 else [])
 
 
 def is_version(package: Package, listed: Numbers) -> bool:

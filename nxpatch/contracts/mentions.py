@@ -67,6 +67,10 @@ class Mentions(ast.NodeVisitor):
         for part in (node.value, *node.targets):  # in the order that they run
             self.visit(part)
 
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        for part in (node.value, node.target) if node.value else ():
+            self.visit(part)
+
     def visit_comprehension(self, node: ast.comprehension) -> None:
         self.generic_visit(node)
         if isinstance(node.target, ast.Name) and node.target.id == self._name:

@@ -91,8 +91,7 @@ class Source:
 
     def _emptied(self, function: re.Match[str]) -> str:
         text = function[0]
-        # An odd count means that the pattern stopped inside a string.
-        if self._word in text or text.count('"""') % 2 or text.count("'''") % 2:
+        if self._word in text or _ends_in_a_string(text):
             return text
         return f"\n{function[1]}def {function[2]}(): pass" + "\n" * (text.count("\n") - 1)
 
@@ -136,7 +135,8 @@ class Source:
         for cls in classes:
             text = self.files[cls.path]
             end = _TOP_LEVEL.search(text, cls.offset)
-            if f"def {name}" not in text[cls.offset : end.start() if end else None]:
+            body = text[cls.offset : end.start() if end else None]
+            if f"def {name}" not in body and not _ends_in_a_string(body):
                 continue
             for node in self.module(cls.path).body:
                 if isinstance(node, ast.ClassDef) and node.name == cls.name:
@@ -148,6 +148,11 @@ class Source:
         home = used_in if used_in in homes else homes[0] if len(homes) == 1 else None
         nodes = _last(self.module(home).body, name) if home else []
         return [Definition(home or used_in, None, node) for node in nodes]
+
+
+def _ends_in_a_string(text: str) -> bool:
+    """A pattern takes an unindented line of a long string for the end of a block."""
+    return bool(text.count('"""') % 2 or text.count("'''") % 2)
 
 
 def _last(body: list[ast.stmt], name: str) -> list[Function]:

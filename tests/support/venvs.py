@@ -4,6 +4,8 @@ import base64
 import hashlib
 import importlib.util
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +73,13 @@ class Venv:
             for path in self.site.rglob("*")
             if path.is_file() and "__pycache__" not in path.parts
         }
+
+
+def other_python(version):
+    """An interpreter such as "3.8", from PATH or pyenv; skips the test where there is none."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    installed = pyenv.glob(f"versions/{version}.*/bin/python")
+    for python in filter(None, [*installed, shutil.which(f"python{version}")]):
+        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
+            return python
+    pytest.skip(f"Python {version} is not installed")

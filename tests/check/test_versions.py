@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+
+from nxpatch.compat.versions import numbers, parse_specifier, satisfies
+
+dotted = st.lists(st.integers(0, 3), min_size=1, max_size=4).map(lambda n: ".".join(map(str, n)))
+
+
+@pytest.mark.parametrize("text", ["2.30.51.0-faafe26f0", "2.30.51.0_8de-1", "2.30.51.0+abc.dev"])
+def test_only_the_leading_numbers_count(text):
+    assert numbers(text) == (2, 30, 51, 0)
+
+
+@given(dotted, st.sampled_from(["==", "!=", "<", "<=", ">", ">="]), dotted, st.booleans())
+def test_plain_versions_compare_as_pip_compares_them(version, operator, bound, wildcard):
+    specifier = operator + bound + (".*" if wildcard and operator in ("==", "!=") else "")
+    assert satisfies(version, specifier) is SpecifierSet(specifier).contains(version)
+
+
+def test_a_shortened_version_is_undecided_only_where_the_rest_would_matter():
+    assert satisfies("2.20", "<2.20.28", exact=False) is None
+    assert satisfies("2.19", "<2.20.28", exact=False) is True
+    assert satisfies("2.20", ">=2.20", exact=False) is True
+    assert satisfies("", ">=1") is None
+
+
+@pytest.mark.parametrize("text", ["", "0.8", "~=0.8", ">=a", ">=1,"])
+def test_a_malformed_range_is_rejected(text):
+    with pytest.raises(ValueError, match="not a version range"):
+        parse_specifier(text)
