@@ -49,7 +49,7 @@ class Decoder:
 
     def count(self, prompt: Prompt) -> int:
         """The prompt's length in tokens."""
-        return 8 + len(prompt.text.split()) + 64 * len(prompt.images)
+        return 8 + len(prompt.text.split()) + prompt.text.count(",") + 64 * len(prompt.images)
 
 
 class HashDecoder(Decoder):
@@ -231,12 +231,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _prompt(body):
-    content = body["messages"][-1]["content"] if "messages" in body else body["prompt"]
-    if isinstance(content, str):
-        return Prompt(content)
-    urls = [part["image_url"]["url"] for part in content if part["type"] == "image_url"]
+    parts = []
+    for message in body.get("messages") or [{"content": body["prompt"]}]:
+        content = message["content"]
+        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+    urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
     return Prompt(
-        "".join(part["text"] for part in content if part["type"] == "text"),
+        "\n".join(part["text"] for part in parts if part["type"] == "text"),
         tuple(base64.b64decode(url.partition(",")[2]) for url in urls),
     )
 

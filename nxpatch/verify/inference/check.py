@@ -45,7 +45,8 @@ def run_check(
             template_tokens=served.template_tokens,
         )
         shapes = _compare_answers(traffic, shapes, batch_size, trials)
-        findings = [*verdict.judge(trials, batch_size), *served.notes]
+        judged = verdict.judge(trials, batch_size, sees_images=not served.notes)
+        findings = [*judged, *served.notes]
         if verdict.guilty(trials):
             message = "Throughput was not measured, since the answers are wrong."
             findings.append(Finding("inference.speedup", "skipped", "throughput", message))

@@ -30,16 +30,22 @@ def compare(
 ) -> Outcome:
     if other.text == alone.text:
         return Outcome("same")
-    own = _runs(request.words) | _runs(words_of(alone.text))
+    own = _runs(request.expected) | _runs(words_of(alone.text))
     foreign = _runs(words_of(other.text)) - own
     for neighbour in neighbours:
-        if foreign & _runs(neighbour.words):
+        if foreign & _runs(neighbour.expected):
             return Outcome("leak", f"it holds the words of request {neighbour.number}")
     if outcome := _by_logprobs(alone, other):
         return outcome
-    if request.answered_by(alone.text) and not request.answered_by(other.text):
+    if request.answered_by(alone.text) and _strays(request, other.text):
         return Outcome("lost", "it had the known answer alone, and lost it")
     return Outcome("unexplained", "nothing shows a near tie there")
+
+
+def _strays(request: Request, text: str) -> bool:
+    """A near tie makes a model skip or change a word. It does not take it off the list."""
+    words = words_of(text)
+    return 4 * sum(word not in request.expected for word in words) >= len(words)
 
 
 def _runs(words: Sequence[str]) -> set[tuple[str, ...]]:

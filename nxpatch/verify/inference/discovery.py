@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nxpatch.report.errors import BadInput
@@ -19,7 +19,8 @@ from nxpatch.verify.inference.prompts import (
 )
 from nxpatch.verify.inference.traffic import Traffic
 
-_PROBE = Shape(words=6)
+_PROBE = Shape(words=6, example_words=0)
+_LEAST_IMAGE_TOKENS = 32  # more than the words that ask about the image
 _LISTING_PATIENCE = 30.0
 _VISION_NAME = re.compile(r"(?<![a-z])vl(?![a-z])|internvl|vision|llava|pixtral", re.IGNORECASE)
 
@@ -29,7 +30,7 @@ class Served:
     max_length: int | None
     template_tokens: int  # what the chat template adds to a prompt
     takes_images: bool
-    notes: list[Finding]
+    notes: list[Finding]  # why images are not checked
 
 
 def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served:
@@ -140,7 +141,7 @@ def _try_images(traffic: Traffic, vision: bool | None, plain: Answer) -> tuple[b
 
     if not traffic.dialect.chat:
         return False, unchecked("the server has no chat route for this model")
-    shape = Shape(_PROBE.words, image=IMAGE_SIZES[0])
+    shape = replace(_PROBE, image=IMAGE_SIZES[0])
     try:
         request, first = ask_fitted(traffic, 0, shape, random.Random(0))
     except Fault as fault:
@@ -150,7 +151,7 @@ def _try_images(traffic: Traffic, vision: bool | None, plain: Answer) -> tuple[b
         return False, unchecked(f"the server answered one with {fault.detail}")
     # The same text with an image of another colour.
     second = traffic.ask(write_request(1, request.shape, random.Random(0)))
-    grew = (first.prompt_tokens or 0) > (plain.prompt_tokens or 0) + 16
+    grew = (first.prompt_tokens or 0) > (plain.prompt_tokens or 0) + _LEAST_IMAGE_TOKENS
     if grew or first.text != second.text or vision:
         return True, []
     return True, unchecked("the server takes them, but nothing shows that the model sees them")

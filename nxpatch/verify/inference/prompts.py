@@ -1,7 +1,8 @@
 """Writes requests that differ from each other and have one clear continuation.
 
 Each asks for a list of random words to be repeated. A model that copies is far from a tie, needs
-its own context for every token, and gives away whose list it has if the contexts get mixed.
+its own context for every token, and gives away whose list it has if the contexts get mixed. A
+worked example comes first: it sets the prompt's length, and keeps even a small model on the task.
 """
 
 from __future__ import annotations
@@ -24,9 +25,12 @@ IMAGE_SIZES = ((256, 256), (512, 384), (320, 448))
 
 _EDGE_MARGIN = 16
 _LIST_LENGTHS = (24, 34, 20, 30, 26)  # answers end at different times, which leaves gaps in a batch
+_SHORT, _LONG = 100, 216  # tokens
+_SHORTEST_LIST = 14  # unless the server refuses it
 _FEWEST_WORDS = 6
+_FEWEST_EXAMPLE_WORDS = 4
 _SMALLEST_IMAGE = 64
-_FILLER = "this part is only here to make the request longer and there is no need to read it"
+_TASK = "Repeat this list exactly"
 _WORDS = """
     apple baby ball bank bear bed bell bird boat book bottle box bread bridge button cake camera
     candle car castle cat chair cheese city clock cloud coat corn cow cup desk doctor dog door
@@ -42,7 +46,7 @@ class Shape:
     """A request apart from its random content."""
 
     words: int
-    filler: int = 0
+    example_words: int = _FEWEST_EXAMPLE_WORDS
     image: tuple[int, int] | None = None
 
     @property
@@ -53,12 +57,13 @@ class Shape:
     @property
     def length(self) -> int:
         """Roughly the prompt's tokens, without the chat template and the image."""
-        return 20 + 2 * self.words + self.filler
+        example = 14 + 4 * self.example_words if self.example_words else 0
+        return example + 6 + 2 * self.words
 
     def smaller(self) -> Shape | None:
         """What to try after a server has refused this."""
-        if self.filler:
-            return replace(self, filler=self.filler * 2 // 3 if self.filler > 16 else 0)
+        if self.example_words:
+            return replace(self, example_words=self.example_words * 2 // 3 // 3 * 3)
         if self.image and min(self.image) >= 2 * _SMALLEST_IMAGE:
             return replace(self, image=(self.image[0] // 2, self.image[1] // 2))
         if self.words > _FEWEST_WORDS:
@@ -70,16 +75,14 @@ class Shape:
 class Request:
     number: int
     shape: Shape
-    text: str
-    words: tuple[str, ...]
-    colour: str = ""
-    image: str = ""  # a data URL
+    turns: tuple[str, ...]  # the user's and the assistant's by turns; the last is the question
+    expected: tuple[str, ...]  # the words of the known answer
+    image: str = ""  # a data URL, for the last turn
 
     def answered_by(self, text: str) -> bool:
         """Whether this is the known answer, as far as it goes. Its last word may be cut."""
-        expected = [self.colour, *self.words] if self.colour else list(self.words)
-        given = words_of(text)[:-1]
-        return len(given) >= len(expected) // 2 and given == expected[: len(given)]
+        given = tuple(words_of(text)[:-1])
+        return len(given) >= len(self.expected) // 2 and given == self.expected[: len(given)]
 
 
 def words_of(text: str) -> list[str]:
@@ -87,19 +90,16 @@ def words_of(text: str) -> list[str]:
 
 
 def write_request(number: int, shape: Shape, chance: random.Random) -> Request:
-    words = tuple(chance.sample(_WORDS, shape.words))
-    # The random number comes first, where it ends any prefix that a cache could share.
-    lines = [f"{chance.randrange(100_000, 1_000_000)}."]
-    if shape.filler:
-        lines.append(" ".join(itertools.islice(itertools.cycle(_FILLER.split()), shape.filler)))
-    colour = image = ""
-    if shape.image:
-        colour = list(COLOURS)[number % len(COLOURS)]
-        image = draw(shape.image, colour, chance)
-        lines.append("Name the image's main colour in one word, then repeat this list exactly:")
-    else:
-        lines.append("Repeat this list exactly, and write nothing else:")
-    return Request(number, shape, "\n".join([*lines, ", ".join(words)]), words, colour, image)
+    """It starts with random words, so that two requests share no prefix but the template."""
+    words = chance.sample(_WORDS, shape.words)
+    example = ", ".join(chance.choices(_WORDS, k=shape.example_words))
+    turns = (f"{example}\n{_TASK}.", example) if example else ()
+    if not shape.image:
+        return Request(number, shape, (*turns, f"{', '.join(words)}\n{_TASK}."), tuple(words))
+    colour = list(COLOURS)[number % len(COLOURS)]
+    question = f"X, {', '.join(words)}\n{_TASK}, but with the image's main colour for X."
+    image = draw(shape.image, colour, chance)
+    return Request(number, shape, (*turns, question), (colour, *words), image)
 
 
 def choose_shapes(
@@ -116,21 +116,22 @@ def choose_shapes(
     # The last bucket has no far side.
     edges = [edge for edge in sorted(set(buckets))[:-1] or DEFAULT_EDGES if edge < room][:3]
     lengths = [edge + side * _EDGE_MARGIN for edge in edges for side in (-1, 1)]
-    lengths += [0] if max(lengths, default=0) > LONG_PROMPT else [0, LONG_PROMPT + _EDGE_MARGIN]
+    lengths += [_SHORT] if max(lengths, default=0) > LONG_PROMPT else [_SHORT, _LONG]
     # Neighbours in this order share a batch, so short ones alternate with long ones.
     lengths.sort()
     mixed = [lengths.pop(-(turn % 2)) for turn in range(len(lengths))]
     count = max(8, batch_size, (3 * len(mixed) + 1) // 2 if vision else 0)
-    texts = itertools.chain(mixed, itertools.cycle((160, 0, 216)))
+    texts = itertools.chain(mixed, itertools.cycle((_LONG, _SHORT, 160)))
     images = itertools.cycle(IMAGE_SIZES)
-    shapes = []
-    for number, words in zip(range(count), itertools.cycle(_LIST_LENGTHS)):
-        if vision and number % 3 == 1:
-            shapes.append(Shape(words, image=next(images)))
-        elif length := min(next(texts), room):
-            available = length - template_tokens - Shape(0).length
-            words = max(_FEWEST_WORDS, min(words, available // 2))
-            shapes.append(Shape(words, filler=max(0, available - 2 * words)))
-        else:
-            shapes.append(Shape(words))
-    return shapes
+    return [
+        Shape(words, image=next(images))
+        if vision and number % 3 == 1
+        else _of_length(min(next(texts), room) - template_tokens, words)
+        for number, words in zip(range(count), itertools.cycle(_LIST_LENGTHS))
+    ]
+
+
+def _of_length(length: int, most_words: int) -> Shape:
+    words = max(_SHORTEST_LIST, min(most_words, (length - Shape(0).length) // 2))
+    spare = (length - Shape(words).length) // 4
+    return Shape(words, _FEWEST_EXAMPLE_WORDS + spare if spare >= 0 else 0)

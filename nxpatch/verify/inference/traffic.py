@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import queue
 import secrets
@@ -35,14 +36,10 @@ class Dialect:
         body: dict[str, Any] = {"model": self.model} if self.model else {}
         # All get the same settings: vllm-neuron can sample one request with another's.
         body |= {"temperature": 0, "max_tokens": request.shape.max_tokens, "stream": True}
-        if not self.chat:
-            body["prompt"] = f"{request.text}\nThe same list again:\n"
-        elif request.image:
-            image = {"type": "image_url", "image_url": {"url": request.image}}
-            parts = [image, {"type": "text", "text": request.text}]
-            body["messages"] = [{"role": "user", "content": parts}]
+        if self.chat:
+            body["messages"] = _messages(request)
         else:
-            body["messages"] = [{"role": "user", "content": request.text}]
+            body["prompt"] = "".join(f"{turn}\n" for turn in request.turns)
         if "usage" in self.options:
             body["stream_options"] = {"include_usage": True}
         if "logprobs" in self.options:
@@ -52,6 +49,15 @@ class Dialect:
             # Or vLLM's prefix cache would give a batch the prefill that was done alone.
             body["cache_salt"] = secrets.token_hex(16)
         return body
+
+
+def _messages(request: Request) -> list[dict[str, Any]]:
+    contents: list[Any] = list(request.turns)
+    if request.image:
+        image = {"type": "image_url", "image_url": {"url": request.image}}
+        contents[-1] = [image, {"type": "text", "text": contents[-1]}]
+    roles = itertools.cycle(("user", "assistant"))
+    return [{"role": next(roles), "content": content} for content in contents]
 
 
 Call = Callable[[threading.Event, Callable[[Answer], None]], Any]
@@ -98,7 +104,7 @@ class Traffic:
         for request, answer in zip(requests, answers, strict=True):
             self._record(
                 request=request.number,
-                prompt=request.text,
+                prompt=request.turns,
                 image=request.shape.image,
                 answer=answer.text,
                 sent=round(answer.sent, 4),

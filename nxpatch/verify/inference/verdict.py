@@ -23,9 +23,8 @@ _EXAMPLES = 2
 def guilty(trials: Sequence[Trial]) -> list[Trial]:
     """The requests that show batching to be at fault; empty if nothing does."""
     rounds = _rounds(trials)
-    proven = [trial for trial in trials if trial.having("leak")]
     if any(trial.other_alone for trial in trials):
-        return proven
+        return [trial for trial in trials if trial.having("leak")]
     proven = [trial for trial in trials if trial.having("leak", "wrong")]
     doubtful = _doubtful(trials)
     # A near tie belongs to one prompt. A fault comes back with new prompts of the same shape.
@@ -53,7 +52,8 @@ def _doubtful(trials: Sequence[Trial]) -> list[Trial]:
 
 def _tolerated(trials: Sequence[Trial]) -> bool:
     few = len(_doubtful(trials)) <= TOLERATED_SHARE * len(trials)
-    return few and not all(map(_doubtful, _rounds(trials)))
+    lost = any(trial.having("lost") for trial in trials)
+    return few and not lost and not all(map(_doubtful, _rounds(trials)))
 
 
 def cross_talk(trials: Sequence[Trial]) -> list[Finding]:
@@ -73,11 +73,11 @@ def cross_talk(trials: Sequence[Trial]) -> list[Finding]:
     return [Finding("inference.cross-talk", "error", SUBJECT, "\n".join(lines), hint)]
 
 
-def judge(trials: Sequence[Trial], batch_size: int) -> list[Finding]:
+def judge(trials: Sequence[Trial], batch_size: int, *, sees_images: bool) -> list[Finding]:
     """For rounds that ran to their end."""
     if findings := cross_talk(trials) or list(_obstacles(trials)):
         return findings
-    return [_agreement(trials), *_caveats(trials, batch_size)]
+    return [_agreement(trials), *_caveats(trials, batch_size, sees_images)]
 
 
 def most_at_once(trials: Sequence[Trial]) -> int:
@@ -117,8 +117,8 @@ def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
     elif not _tolerated(trials):
         doubtful = _doubtful(trials)
         lines = [
-            f"Batching changed the answers to {len(doubtful)} of {len(trials)} requests: too many "
-            "to put down to near ties, and too irregular to prove a fault.",
+            f"Batching changed the answers to {len(doubtful)} of {len(trials)} requests: more than "
+            "near ties would explain, but too irregularly to prove a fault.",
             *_example(doubtful[0], doubtful[0].having(*_DOUBTS)[0]),
         ]
         hint = "Use a server that returns logprobs, or a model that can repeat a list of words."
@@ -139,7 +139,7 @@ def _agreement(trials: Sequence[Trial]) -> Finding:
     return Finding("inference.answers-agree", "ok", SUBJECT, message)
 
 
-def _caveats(trials: Sequence[Trial], batch_size: int) -> Iterator[Finding]:
+def _caveats(trials: Sequence[Trial], batch_size: int, sees_images: bool) -> Iterator[Finding]:
     if doubtful := _doubtful(trials):
         lines = [
             f"Batching changed the answer to {len(doubtful)} of {len(trials)} requests. That is "
@@ -152,7 +152,7 @@ def _caveats(trials: Sequence[Trial], batch_size: int) -> Iterator[Finding]:
         hint = "Compare it with the server's own batch size (vLLM: --max-num-seqs)."
         yield Finding("inference.smaller-batch", "warning", "--batch-size", message, hint)
     images = [trial for trial in trials if trial.request.image]
-    if images and most_at_once(images) < 2:
+    if sees_images and images and most_at_once(images) < 2:
         message = "Batching was not exercised with images: none overlapped with another request."
         yield _undecided("no-image-overlap", message, "")
     longest = max(trial.alone.prompt_tokens or trial.request.shape.length for trial in trials)

@@ -1,0 +1,26 @@
+import pytest
+
+from nxpatch.verify.inference import throughput, verify_server
+from nxpatch.verify.inference.address import KEY_VARIABLES
+from nxpatch.verify.session import Session
+
+
+@pytest.fixture(autouse=True)
+def no_key(monkeypatch):
+    for name in KEY_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Starts a Server, runs the check on it, and returns the report."""
+    # Less to time, to keep the tests quick. The command-line tests run all of it.
+    monkeypatch.setattr(throughput, "REQUESTS_PER_STREAM", 1)
+    monkeypatch.setattr(throughput, "timing_levels", lambda batch_size: [1, batch_size])
+
+    def run(server, *, path="", timeout=120, **options):
+        options = {"model": None, "batch_size": 4, "min_speedup": None} | options
+        with server:
+            return verify_server(server.url + path, Session(timeout=timeout), **options)
+
+    return run

@@ -1,0 +1,134 @@
+"""What the check concludes about servers that answer every request."""
+
+import pytest
+
+from tests.support.faulty_servers import Buffering, Copier, Faulty, Scripted, Tied, sampling
+from tests.support.inference import message, outcome
+from tests.support.openai_server import Server
+
+
+def has_image(decoder, slots):
+    return any(decoder.prompts[slot].images for slot in slots)
+
+
+def joined_late(decoder, slot, running):
+    """It has just joined requests that are well under way."""
+    return decoder.lengths[slot] == 1 and any(decoder.lengths[other] > 15 for other in running)
+
+
+FAULTS = {
+    "always": lambda d, slot, running: len(running) > 1,
+    "full batch": lambda d, slot, running: len(running) == 4,
+    "gap in the slots": lambda d, slot, running: len(running) > 1 and slot != running.index(slot),
+    "three of four": lambda d, slot, running: len(running) == 3,
+    "staggered": joined_late,
+    "beside an image": lambda d, slot, running: has_image(d, set(running) - {slot}),
+    "image only": lambda d, slot, running: len(running) > 1 and has_image(d, [slot]),
+    "late": lambda d, slot, running: len(running) > 1 and d.lengths[slot] == 45,
+    "last slot": lambda d, slot, running: slot == 3,
+    "long prompt": lambda d, slot, running: len(running) > 1 and d.count(d.prompts[slot]) > 1010,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_cross_talk_fails(check, fault):
+    report = check(Server(Faulty(FAULTS[fault]), vision="image" in fault))
+    assert outcome(report) == ("fail", ["cross-talk"])
+    assert not report.details["inference"]["throughput"]
+
+
+def test_one_answer_with_a_neighbours_words_fails_at_once(check):
+    def leak(decoder, slots, tokens):
+        if len(slots) == 4 and not hasattr(decoder, "leaked"):
+            decoder.leaked = list(decoder.tokens[slots[1]])
+            decoder.tokens |= {slot: iter(decoder.leaked) for slot in slots[:2]}
+        return tokens
+
+    report = check(Server(Copier(leak)))
+    assert outcome(report) == ("fail", ["cross-talk"])
+    assert "1 of 8 requests" in message(report, "cross-talk")
+    assert "holds the words of request" in message(report, "cross-talk")
+
+
+def test_a_known_answer_that_was_right_alone_counts(check):
+    def garble(decoder, slots, tokens):
+        return [
+            " um" if slot == 3 and token == "," else token
+            for slot, token in zip(slots, tokens, strict=True)
+        ]
+
+    report = check(Server(Copier(garble)))
+    assert outcome(report) == ("fail", ["cross-talk"])
+    assert "had the known answer alone" in message(report, "cross-talk")
+
+
+def test_a_model_that_copies_is_credited(check):
+    report = check(Server(Copier()))
+    assert outcome(report) == ("pass", [])
+    assert "known answer to 8 of 8" in message(report, "answers-agree")
+
+
+def test_near_ties_pass_where_logprobs_show_them(check):
+    report = check(Server(Tied(lambda prompt: True), logprobs=True))
+    assert outcome(report) == ("pass", [])
+    assert "differ at a near tie" in message(report, "answers-agree")
+
+
+def first_long_prompt():
+    seen = []
+
+    def chosen(prompt):
+        if not seen and len(prompt.text.split()) > 200:
+            seen.append(prompt)
+        return prompt in seen
+
+    return chosen
+
+
+def test_one_flip_fails_where_logprobs_show_no_tie(check):
+    report = check(Server(Tied(first_long_prompt(), gap=3.0), logprobs=True))
+    assert outcome(report) == ("fail", ["cross-talk"])
+    assert "3.00 nats" in message(report, "cross-talk")
+
+
+def test_one_flip_without_logprobs_passes_after_a_clean_round(check):
+    report = check(Server(Tied(first_long_prompt())))
+    assert outcome(report) == ("pass", [])
+    assert "1 of 16 requests" in message(report, "presumed-tie")
+
+
+def test_a_flat_distribution_excuses_nothing(check):
+    report = check(Server(Tied(lambda prompt: True, best=-8.0), logprobs=True))
+    assert outcome(report) == ("fail", ["cross-talk"])
+
+
+def test_a_server_that_serialises_is_unknown_and_misses_the_speedup(check):
+    assert outcome(check(Server(slots=1))) == ("unknown", ["no-overlap"])
+    gated = check(Server(slots=1, max_model_len=100), min_speedup=50)
+    assert outcome(gated) == ("fail", ["no-overlap", "too-slow"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"slots": 1, "step_seconds": 0}, {"handler": Buffering}],
+    ids=["instant", "buffered"],
+)
+def test_bursts_are_no_evidence_of_overlap(check, options):
+    assert outcome(check(Server(**options))) == ("unknown", ["no-overlap"])
+
+
+def test_a_smaller_batch_than_asked_for_is_told(check):
+    report = check(Server(slots=2))
+    assert outcome(report) == ("pass", [])
+    assert "so --batch-size 4 is not shown" in message(report, "smaller-batch")
+
+
+def test_a_server_that_samples_is_unknown(check):
+    assert outcome(check(Server(sampling()))) == ("unknown", ["not-repeatable"])
+
+
+@pytest.mark.parametrize(("tokens", "word"), [([], "empty"), ([" ok"] * 30, "the same")])
+def test_answers_that_say_nothing_are_unknown(check, tokens, word):
+    report = check(Server(Scripted(lambda prompt: tokens)))
+    assert outcome(report) == ("unknown", ["no-signal"])
+    assert word in message(report, "no-signal")
