@@ -6,6 +6,7 @@ import os
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from typing import Any
 
 from nxpatch.files.text import AnyPath
 from nxpatch.operations.reporting import open_target, operation
@@ -57,14 +58,14 @@ def show(
         sections, details = _diff(source, target, findings)
     else:
         sections, details = _applied(name, target)
-    state = "unknown" if _unreadable(inspection) else status.state
+    state = "unknown" if inspection.unreadable else status.state
     title = _wrapped(f"{status.id} ({state}): {source.summary if source else status.summary}")
-    patches = [] if _unreadable(inspection) else [status]
+    patches = [] if inspection.unreadable else [status]
     return Report("show", "", findings, patches, details, [title, *sections])
 
 
 def _unreadable(inspection: Inspection) -> list[Finding]:
-    return [] if inspection.patches else list(inspection.findings)
+    return list(inspection.findings) if inspection.unreadable else []
 
 
 def _folder(folder: Folder) -> Shown:
@@ -85,7 +86,7 @@ def _folder(folder: Folder) -> Shown:
         sections.append(_wrapped(f"{package.name} {versions}", "package"))
         sections[-1] += "\n" + _wrapped(tested, "tested on")
         changes += ["\n".join(_change(folder, change)) for change in package.change]
-    details = asdict(manifest) | {"changes": "\n\n".join(changes)}
+    details: dict[str, Any] = asdict(manifest) | {"changes": "\n\n".join(changes)}
     for change in (change for package in details["package"] for change in package["change"]):
         change.update({key: public(change[key]) for key in ("diff", "file", "append")})
     return sections + changes, details

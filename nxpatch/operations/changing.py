@@ -37,6 +37,7 @@ class Run:
     findings: list[Finding] = field(default_factory=list)
     sections: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    _states: list[PatchStatus] | None = None  # once the change is made
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Workspace]:
@@ -52,7 +53,7 @@ class Run:
         sources = {
             place.path: file.data
             for place, file in workspace.changes(plan).items()
-            if file and place in patched and place.path.endswith(".py")
+            if file and place in patched
         }
         return syntax_errors(self.target, sources)
 
@@ -68,6 +69,7 @@ class Run:
             self.sections.append(self.details["diff"])
         else:
             self._note_copies(workspace.commit(plan, self.ids, confirm))
+            self._states = plan.states()
         self.details["files"] = sorted(place.path for place in changes)
         self.findings += plan.notes
 
@@ -84,17 +86,24 @@ class Run:
             path = str(error.filename)
             denied = Finding("write.permission", "error", path, f"Permission denied: {path}.")
             self.findings += self._with_hints([denied])
-        states = {id: PatchStatus(id, "not-applied") for id in self.ids}
-        with contextlib.suppress(OSError):
-            states.update({patch.id: patch for patch in inspect(self.target).patches})
         return Report(
             self.words[0],
             findings=self.findings,
-            patches=list(states.values()),
+            patches=self._patches(),
             details=self.details,
             sections=self.sections,
             bad_input=bad_input,
         )
+
+    def _patches(self) -> list[PatchStatus]:
+        if self._states is None:
+            with contextlib.suppress(OSError):
+                inspection = inspect(self.target)
+                self._states = None if inspection.unreadable else inspection.patches
+        if self._states is None:
+            return []
+        known = {patch.id for patch in self._states}
+        return self._states + [PatchStatus(id, "not-applied") for id in self.ids if id not in known]
 
     def _waiting(self) -> None:
         if self.progress:
@@ -136,7 +145,7 @@ class Run:
         return ""
 
 
-def flags(**given: bool | str | None) -> list[str]:
+def flags(**given: object) -> list[str]:
     """Keyword arguments as the options that stand for them."""
     words = []
     for name, value in given.items():

@@ -34,7 +34,7 @@ def status(*, python: AnyPath | None = None, patch_dirs: Iterable[AnyPath] = ())
 
 def states(inspection: Inspection, catalogue: Catalogue) -> list[PatchStatus]:
     """The ledger's patches and then the catalogue's. None if the ledger cannot be read."""
-    if inspection.findings and not inspection.patches:
+    if inspection.unreadable:
         return []
     known = {patch.id for patch in inspection.patches}
     return inspection.patches + [

@@ -7,7 +7,11 @@ from collections.abc import Mapping
 
 from nxpatch.patching.model import Baseline, Part
 
-_RELEASE = re.compile(r"\d+(\.\d+)*")
+
+def release_of(version: str) -> str:
+    """The leading numbers, so that 0.8.0+dev and 0.8.0rc1 are 0.8.0."""
+    match = re.match(r"(\d+!)?\d+(\.\d+)*", version)
+    return match[0] if match else ""
 
 
 def within(version: str, versions: str) -> bool:
@@ -20,8 +24,8 @@ def within(version: str, versions: str) -> bool:
         allowed = SpecifierSet(re.sub(r"\+[\w.]+", "", versions))
     except InvalidSpecifier:
         raise ValueError(f"{versions!r} is not a range such as '>=0.8,<0.11' or '*'") from None
-    release = _RELEASE.match(version)
-    return release is not None and allowed.contains(release[0])
+    release = release_of(version)
+    return bool(release) and allowed.contains(release)
 
 
 def differences(baseline: Baseline, found: Mapping[str, str]) -> list[str]:

@@ -16,7 +16,8 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from nxpatch.files.text import not_text
-from nxpatch.patching.content import to_bytes, to_text
+from nxpatch.patching.content import to_text
+from nxpatch.patching.diff_names import plain_name, take_git_names, unquoted, without_prefixes
 from nxpatch.patching.hunks import split_lines
 from nxpatch.patching.model import Edit, Hunk
 from nxpatch.report.errors import BadInput
@@ -30,7 +31,6 @@ _DIFFSTAT = re.compile(
     re.MULTILINE,
 )
 _STRAY = re.compile(r"@@|\+(?!\+\+ )|-(?!-\s*$|--)")
-_EPOCH = re.compile(r"1970-01-01 |1969-12-31 ")
 _EMPTY_BLOBS = ("e69de29", "473a0f4")
 _MAX_HEADER = 4096
 
@@ -88,10 +88,12 @@ def _read_commit(text: str) -> list[FileDiff]:
         lines[-1] += "\n"
     if any(len(line) > _MAX_HEADER for line in lines if line.startswith(("diff ", "Binary "))):
         raise ValueError("a header line is too long")
+    git_names = take_git_names(lines)
     parsed = PatchSet(lines)
     _check_leftovers(parsed, lines, cut)
     _check_diffstat(parsed, message, lines)
-    files = [*map(_convert, parsed), *_only_in(lines)]
+    files = [_convert(file, git_names.get(file.diff_line_no or 0)) for file in parsed]
+    files += _only_in(lines)
     # The source of a copy is the file as it was before this commit.
     return sorted(files, key=lambda file: file.move != "copy")
 
@@ -135,11 +137,10 @@ def _only_in(lines: list[str]) -> Iterator[FileDiff]:
                 yield FileDiff(path, path, Edit("", "hunks"), "", "left out by diff (use diff -N)")
 
 
-def _convert(file: Any) -> FileDiff:
-    header = "".join(file.patch_info or ())
-    header = header if header.startswith("diff --git ") else ""
+def _convert(file: Any, git_names: tuple[str, str] | None) -> FileDiff:
+    header = "".join(file.patch_info) if git_names else ""
     hunks = [_hunk(hunk) for hunk in file]
-    old, new, move = _names(file, header, hunks)
+    old, new, move = _names(file, header, git_names, hunks)
     index = re.search(r"^index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})", header, re.MULTILINE)
     before, after = index.groups() if index else ("", "")
     mode_changes = file.target_mode not in (None, file.source_mode)
@@ -165,31 +166,19 @@ def _convert(file: Any) -> FileDiff:
     return FileDiff(old, new, edit, move)
 
 
-def _names(file: Any, header: str, hunks: list[Hunk]) -> tuple[str, str, str]:
+def _names(
+    file: Any, header: str, git_names: tuple[str, str] | None, hunks: list[Hunk]
+) -> tuple[str, str, str]:
     moved = re.search(r"^(rename|copy) from (.+)\n\1 to (.+)$", header, re.MULTILINE)
     if moved:
-        return _unquoted(moved[2]), _unquoted(moved[3]), moved[1]
-    old = _name(file.source_file, file.source_timestamp, any(one.side("-") for one in hunks))
-    new = _name(file.target_file, file.target_timestamp, any(one.side("+") for one in hunks))
+        return unquoted(moved[2]), unquoted(moved[3]), moved[1]
+    old, new = git_names or (file.source_file, file.target_file)
+    old = plain_name(old, file.source_timestamp, has_lines=any(one.side("-") for one in hunks))
+    new = plain_name(new, file.target_timestamp, has_lines=any(one.side("+") for one in hunks))
+    old, new = "" if "\nnew file" in header else old, "" if "\ndeleted file" in header else new
     if not old and not new:
         raise ValueError("a header names no file")
-    # a/ and b/, or the c/ i/ o/ w/ 1/ 2/ that git can be set to write.
-    if all(re.match("[abciow12]/", name) for name in (old, new) if name) and old[:1] != new[:1]:
-        return old[2:], new[2:], ""
-    return old, new, ""
-
-
-def _name(name: str, timestamp: str | None, has_lines: bool) -> str:
-    # Copying from a terminal turns the tab before the time into spaces.
-    name, *pasted = re.split(r"(?<! ) +(?=\d{4}-\d\d-\d\d \d\d:\d\d)", name.rstrip(), maxsplit=1)
-    absent = not has_lines and _EPOCH.match(timestamp or "".join(pasted))
-    return "" if name == "/dev/null" or absent else _unquoted(name)
-
-
-def _unquoted(name: str) -> str:
-    if not re.fullmatch(r'"([^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"', name):
-        return name
-    return to_text(to_bytes(name[1:-1]).decode("unicode_escape").encode("latin-1"))
+    return *without_prefixes(old, new), ""
 
 
 def _hunk(hunk: Any) -> Hunk:

@@ -25,6 +25,7 @@ class Fitting:
     patch: Patch
     cut: Cut
     allow_untested: bool
+    replaced: dict[Place, str | None]  # the hashes that it was laid on before it was lost
     notes: list[Finding] = field(default_factory=list)
     baselines: dict[str, str] = field(default_factory=dict)
     _mismatches: list[tuple[str, Mismatch]] = field(default_factory=list)
@@ -43,7 +44,8 @@ class Fitting:
         unchanged = all(_same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
         if self.cut.draft and unchanged and not kinds:
             message = f"{self.patch.id} would change nothing: the files already have its content."
-            raise Stop(Finding("patch.already-present", "error", self.patch.id, message))
+            hint = "If they were copied in by hand, reinstall the package and apply it then."
+            raise Stop(Finding("patch.already-present", "error", self.patch.id, message, hint))
         for path, mismatch in self._mismatches:
             self._refuse(_IDS[mismatch.kind], f"does not fit {path}: {mismatch.detail}")
         if not self.cut.draft and not self._problems:
@@ -71,12 +73,16 @@ class Fitting:
         if usable is None:
             reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."
             self._refuse("patch.no-baseline", reason)
-        elif self.allow_untested:
+        else:
+            self._untested(reason)
+        return usable
+
+    def _untested(self, reason: str) -> None:
+        if self.allow_untested:
             message = f"{self.patch.id} {reason}"
             self.notes.append(Finding("patch.untested", "warning", self.patch.id, message))
         else:
             self._refuse("patch.untested", reason)
-        return usable
 
     def _difference(self, part: Part, path: str, found: str) -> str:
         ids = [entry.id for entry, _ in self.cut.below.get(Place(part.package, path), ())]
@@ -107,10 +113,15 @@ class Fitting:
         return start
 
     def _check_overwrite(self, part: Part, edit: Edit, file: File | None) -> None:
-        """A whole file would silently undo the patches beneath it."""
-        beneath = self.cut.below.get(Place(part.package, edit.path), ())
+        """A whole file would silently undo the patches beneath it, or a new release."""
+        place = Place(part.package, edit.path)
+        if edit.kind != "write" or (found := hash_of(file)) in part.pins(edit):
+            return
+        if self.replaced.get(place, found) != found and not part.pins(edit):
+            self._untested(f"replaces {edit.path} whole, and that has changed since it last did.")
+        beneath = self.cut.below.get(place, ())
         unknown = [entry.id for entry, _ in beneath if entry.id not in self.patch.requires]
-        if edit.kind == "write" and unknown and hash_of(file) not in part.pins(edit):
+        if unknown:
             reason = f"replaces {edit.path} whole, and would undo {', '.join(unknown)}."
             self._refuse("patch.overwrites", reason, "Revert that first, and apply it after this.")
 

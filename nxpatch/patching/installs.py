@@ -53,6 +53,12 @@ class Install:
         modules = names or [self.name.replace("-", "_")]
         return {top for name in modules for top in (name, f"{name}.py")}
 
+    @functools.cached_property
+    def folders(self) -> set[str]:
+        """Those that hold a file in RECORD, each with a final slash."""
+        paths = self.record.code_paths() if self.record else ()
+        return {path[: path.rfind("/") + 1] for path in paths}
+
     def root(self, top: str) -> Path | None:
         """The folder or single module of that name, if it is this package's."""
         if top not in self._roots:

@@ -22,6 +22,7 @@ Parts = tuple[str, ...]
 _SOURCE_FOLDERS = {(), ("src",), ("lib",), ("python",)}
 _ASIDE = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "contrib"}
 _DEEPEST = 40
+_MOST_ASKED = 5000
 
 
 class Placed(NamedTuple):
@@ -61,6 +62,10 @@ class Placer:
     def _learn_layout(self, files: Sequence[FileDiff]) -> None:
         """A file that is installed proves that the folders before its package are to be dropped."""
         names = [one for file in files if file.old for one in (file.old, file.new) if one]
+        if self._editables:
+            # One question to the target, in place of one for each folder name.
+            parts = {part.removesuffix(".py") for file in files for part in _parts(file.name)}
+            self._installs.target.locate(sorted(parts)[:_MOST_ASKED])
         for name in names:
             for prefix, place in self._readings(_parts(name)):
                 if self._exists(place):
@@ -172,4 +177,4 @@ def _nearness(install: Install, path: str) -> int:
         return 0
     if path in install.record:
         return len(path) + 1
-    return max(len(os.path.commonpath([path, other])) for other in install.record.code_paths())
+    return max((len(one) for one in install.folders if path.startswith(one)), default=0)

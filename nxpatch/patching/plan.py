@@ -14,7 +14,7 @@ from nxpatch.patching.stack import Cut, Reader, Stack
 from nxpatch.patching.state import listing
 from nxpatch.patching.survey import Survey
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, PatchStatus
 
 
 class Plan:
@@ -38,12 +38,14 @@ class Plan:
         if old and old.definition == definition and self._is_intact(old):
             return
         self._claim(patch.id, [*patch.places(), *_places(old)])
+        same = old.layers if old and old.definition == definition else []
+        replaced = {layer.place: layer.before for layer in same}
         if position is not None and old and not old.live:
             del stack.entries[position]
             position = old = None
         cut = Cut(stack, len(stack.entries) if position is None else position)
         versions = {part.package: self._reader.version(part.package) for part in patch.parts}
-        fitting = Fitting(patch, cut, allow_untested)
+        fitting = Fitting(patch, cut, allow_untested, replaced)
         fitting.lay(versions)
         layers = [stack.layer(place, cut.beneath(place), new) for place, new in cut.draft.items()]
         relations = (patch.requires, patch.conflicts)
@@ -78,7 +80,9 @@ class Plan:
                 source = Place(part.package, edit.source)
                 if edit.source and not self.stack.current(source):
                     originals[source] = before
-        self.assume(originals)
+        self.assume(
+            {at: one for at, one in originals.items() if not self._reader.is_as_shipped(at)}
+        )
 
     def assume(self, originals: Mapping[Place, File | None]) -> None:
         """Plan as if the files had this content, where that agrees with the ledger."""
@@ -87,6 +91,11 @@ class Plan:
             if place not in known or known[place][-1][1].after == hash_of(file):
                 self.stack.files[place] = file
                 self._modified.discard(place)
+
+    def states(self) -> list[PatchStatus]:
+        """As they will be once the plan is carried out."""
+        after = self.survey._replace(modified=self._modified)
+        return [PatchStatus(one.id, after.state(one), one.summary) for one in self.stack.entries]
 
     def _is_intact(self, entry: Entry) -> bool:
         return not any(layer.lost or layer.place in self._modified for layer in entry.layers)

@@ -23,15 +23,19 @@ class Inspection(NamedTuple):
     patches: list[PatchStatus]  # those in the ledger, lowest first
     files: dict[str, dict[str, str | None]]  # by patch and path, the SHA-256 on disk now
 
+    @property
+    def unreadable(self) -> bool:
+        """Then no patch may be called not applied."""
+        return bool(self.findings) and not self.patches
+
 
 def inspect(target: Target) -> Inspection:
     store = Store(target)
     if not os.path.lexists(store.folder):
         return Inspection([], [], {})
-    in_own_run = store.held
     with store.locked(shared=True):
         try:
-            return _inspect(target, store, in_own_run)
+            return _inspect(target, store)
         except Stop as stop:
             return Inspection(list(stop.findings), [], {})
 
@@ -53,8 +57,8 @@ def interrupted(id: str, target: Target) -> Finding:
     return Finding("patch.interrupted", "error", id, message, hint)
 
 
-def _inspect(target: Target, store: Store, in_own_run: bool) -> Inspection:
-    journal = None if in_own_run else store.open_journal()
+def _inspect(target: Target, store: Store) -> Inspection:
+    journal = None if store.in_own_run else store.open_journal()
     unfinished = store.read_document(journal, lambda body: list(body["patches"])) if journal else []
     ledger = store.read_ledger()
     installs = Installs(target)

@@ -22,7 +22,7 @@ T = TypeVar("T")
 FORMAT = 1
 _FOLDER = ".nxpatch"
 
-_held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())
+_held: ContextVar[tuple[tuple[Path, int], ...]] = ContextVar("held", default=())
 
 
 def own_sites(target: Target) -> list[Path]:
@@ -49,19 +49,19 @@ class Store:
         self.committed = self.folder / "committed.json"
 
     @property
-    def held(self) -> bool:
-        """Whether the caller runs under the lock, as a verify during an apply does."""
-        return self.folder in _held.get()
+    def in_own_run(self) -> bool:
+        """Whether the caller is part of the run that is writing, as the verify of an apply is."""
+        return (self.folder, fcntl.LOCK_EX) in _held.get()
 
     @contextlib.contextmanager
     def locked(self, *, shared: bool, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
         # The site folder itself is locked: that needs no right to write, and leaves no file.
-        if self.held:
+        if self.folder in dict(_held.get()):
             yield
             return
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         descriptor = os.open(self.site, os.O_RDONLY)
-        token = _held.set((*_held.get(), self.folder))
+        token = _held.set((*_held.get(), (self.folder, kind)))
         try:
             try:
                 fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

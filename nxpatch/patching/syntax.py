@@ -16,13 +16,14 @@ _SECONDS = 300
 _MARSHAL_VERSION = 4  # every Python 3 that nxpatch supports reads it
 
 
-def syntax_errors(target: Target, sources: Mapping[str, bytes]) -> list[Finding]:
+def syntax_errors(target: Target, files: Mapping[str, bytes]) -> list[Finding]:
+    sources = {path: data for path, data in files.items() if path.endswith(".py")}
     if not sources:
         return []
     try:
         run = subprocess.run(
             [target.python, "-I", "-S", "-B", bundled("payloads/syntax.py")],
-            input=marshal.dumps(dict(sources), _MARSHAL_VERSION),
+            input=marshal.dumps(sources, _MARSHAL_VERSION),
             capture_output=True,
             timeout=_SECONDS,
             check=True,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nxpatch.patching import permissions
 from nxpatch.patching.boundary import checked_path, installed
-from nxpatch.patching.content import File, read_file
+from nxpatch.patching.content import File, hash_of, read_file
 from nxpatch.patching.installs import Installs, module_of
 from nxpatch.patching.journal import recover
 from nxpatch.patching.ledger import Place
@@ -66,6 +66,10 @@ class Workspace:
 
     def saved(self, digest: str) -> bytes:
         return self.store.read_object(digest)
+
+    def is_as_shipped(self, place: Place) -> bool:
+        record = installed(self.installs, place.package).record
+        return record is not None and record.sha256(place.path) == hash_of(self.file(place))
 
     def version(self, package: str) -> str:
         return installed(self.installs, package).version

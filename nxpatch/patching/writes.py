@@ -29,6 +29,12 @@ class Writes:
         self.all: list[Write] = []
         if not plan.stack.files and plan.stack.entries == workspace.survey.entries:
             return
+        # A file that was put back by hand still has the patch's row in RECORD.
+        for place, stack in stacks(workspace.ledger.entries).items():
+            same_install = place.package not in workspace.survey.reinstalled
+            put_back = stack[-1][1].after != workspace.survey.hashes[place]
+            if same_install and put_back and place not in workspace.survey.modified:
+                plan.stack.files.setdefault(place, workspace.file(place))
         code = [self._code(place, file) for place, file in workspace.changes(plan).items()]
         self._check_nesting(code)
         self.all += self._copies(plan.overwritten)

@@ -1,0 +1,103 @@
+"""Finds what an edited file held before: in a snapshot, a wheel, a folder or a backup."""
+
+from __future__ import annotations
+
+import glob
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from nxpatch.patching.content import MAX_FILE_BYTES, sha256
+from nxpatch.report.errors import BadInput
+
+
+def write_snapshot(path: Path, files: Mapping[str, Path]) -> None:
+    draft = path.with_suffix(".part")
+    with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+        for name, file in files.items():
+            archive.write(file, name)
+    draft.replace(path)
+
+
+class Originals:
+    def __init__(self, sources: Iterable[Path]) -> None:
+        self._sources = list(sources)
+        for source in self._sources:
+            if not source.exists():
+                raise BadInput("input.unreadable", "--original", f"There is no {source}.")
+        self._archives = {
+            one: _open(one) for one in self._sources if one.suffix in (".whl", ".zip")
+        }
+
+    def close(self) -> None:
+        for archive in self._archives.values():
+            archive.close()
+
+    def hashes(self, tops: Iterable[str]) -> dict[str, str]:
+        """Of all the files under those top-level names. The first source that has a file counts."""
+        found: dict[str, str] = {}
+        for top in tops:
+            for source in self._sources:
+                for path in self._paths(source, top):
+                    if path not in found and (data := self._read(source, path)) is not None:
+                        found[path] = sha256(data)
+        return found
+
+    def find(self, path: str, digest: str, installed: Path) -> bytes | None:
+        """The bytes with that hash. A backup beside the file counts, whatever its suffix."""
+        for source in self._sources:
+            data = self._read(source, path)
+            if data is not None and sha256(data) == digest:
+                return data
+        pattern = f"*{glob.escape(installed.stem)}*"
+        candidates = [one for one in self._sources if one.is_file()]
+        candidates += installed.parent.glob(pattern)
+        candidates += (one for source in self._sources for one in source.rglob(pattern))
+        for candidate in candidates:
+            data = _read_file(candidate)
+            if data is not None and sha256(data) == digest:
+                return data
+        return None
+
+    def _paths(self, source: Path, top: str) -> Iterator[str]:
+        if source in self._archives:
+            names = self._archives[source].namelist()
+            yield from (name for name in names if name.partition("/")[0] == top and name[-1] != "/")
+        elif source.is_dir():
+            root = _root(source, top)
+            yield from (f"{top}/{one.relative_to(root)}" for one in root.rglob("*"))
+            yield top
+
+    def _read(self, source: Path, path: str) -> bytes | None:
+        if source not in self._archives:
+            top, _, rest = path.partition("/")
+            return _read_file(_root(source, top) / rest) if source.is_dir() else None
+        try:
+            member = self._archives[source].getinfo(path)
+            small = member.file_size <= MAX_FILE_BYTES
+            return self._archives[source].read(member) if small else None
+        except KeyError:
+            return None
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            raise _not_a_wheel(source) from None
+
+
+def _root(folder: Path, top: str) -> Path:
+    """The folder may be a site-packages, a checkout, or a copy of the package itself."""
+    return next((one for one in (folder / top, folder / "src" / top) if one.exists()), folder)
+
+
+def _read_file(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES else None
+
+
+def _open(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except zipfile.BadZipFile:
+        raise _not_a_wheel(path) from None
+
+
+def _not_a_wheel(path: Path) -> BadInput:
+    return BadInput("input.invalid", "--original", f"{path} is not a wheel, or is damaged.")

@@ -1,0 +1,56 @@
+import pytest
+
+from nxpatch.operations.apply import apply
+from nxpatch.operations.new import new
+from nxpatch.operations.revert import revert
+from nxpatch.operations.status import status
+from tests.support.patching import FILES, everything, ids, states, write
+
+
+class Demo:
+    """A venv with the package `demo`, and nxpatch's API aimed at it."""
+
+    def __init__(self, venv, work):
+        self.venv, self.site, self.work = venv, venv.site, work
+        self.core = venv.site / "demo/core.py"
+        self.store = venv.site / ".nxpatch"
+
+    def diff_file(self, text, id="fix"):
+        return write(self.work / f"{id}.diff", text)
+
+    def apply(self, *patches, **options):
+        return apply(*patches, python=self.venv.root, **options)
+
+    def apply_diff(self, text, id="fix", **options):
+        return self.apply(self.diff_file(text, id), **options)
+
+    def revert(self, *patches, **options):
+        return revert(*patches, python=self.venv.root, **options)
+
+    def status(self, **options):
+        return status(python=self.venv.root, **options)
+
+    def new(self, id="mine", **options):
+        return new(id, package="demo", python=self.venv.root, into=self.work, **options)
+
+    def states(self):
+        return states(self.status())
+
+    def refused(self, id, action, code=1):
+        """Runs `action`, which must fail with that finding and write nothing."""
+        before = everything(self.site)
+        report = action()
+        assert (report.exit_code, id in ids(report)) == (code, True), report.findings
+        assert everything(self.site) == before
+        return next(finding for finding in report.findings if finding.id == id)
+
+
+@pytest.fixture
+def empty(venv, tmp_path):
+    return Demo(venv, tmp_path / "work")
+
+
+@pytest.fixture
+def demo(empty):
+    empty.venv.install("demo", "1.0", FILES)
+    return empty

@@ -1,0 +1,117 @@
+"""What apply adds for NxDI: the hook guard and --verify, on the stand-in and on the real trees."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from nxpatch.operations import verify as verify_operation
+from nxpatch.report.model import Finding, Report
+from tests.support.patching import (
+    WIDE,
+    assert_record_is_true,
+    core_diff,
+    diff,
+    done,
+    everything,
+    git,
+    ids,
+    only,
+    states,
+)
+from tests.support.standin import BREAK_HOOK, PACKAGE, install_standin
+from tests.support.trees import install_tree, tree
+
+BUNDLED = ("qwen3vl-batch", "tensor-capture-hook")
+
+
+def hook_breaker():
+    path, old, new = BREAK_HOOK
+    text = (PACKAGE / path).read_text()
+    return diff(f"src/{PACKAGE.name}/{path}", text, text.replace(old, new))
+
+
+def test_a_patch_that_would_break_the_hook_is_refused(empty):
+    install_standin(empty.venv, torch=False)
+    empty.refused("patch.breaks-hook", lambda: empty.apply_diff(hook_breaker(), dry_run=True))
+    empty.refused("hook.not-accepted", lambda: empty.apply_diff(hook_breaker(), force=True))
+
+
+def test_a_hook_that_was_broken_already_is_a_warning(empty):
+    install_standin(empty.venv, edits=[BREAK_HOOK], torch=False)
+    report = done(empty.apply_diff(diff(f"{PACKAGE.name}/extra.py", None, "X = 1\n")))
+    assert "apply tensor-capture-hook" in only(report, "hook.still-broken").hint
+
+
+def test_verify_keeps_a_patch_that_works_and_takes_back_one_that_does_not(empty):
+    install_standin(empty.venv)
+    idle = empty.diff_file(diff(f"{PACKAGE.name}/extra.py", None, "X = 1\n"), "idle")
+    empty.refused("patch.not-verified", lambda: empty.apply(idle, verify=True))
+    hint = empty.refused("patch.untested", lambda: empty.apply("qwen3vl-batch")).hint
+    assert "--allow-untested --verify" in hint
+    report = done(empty.apply("qwen3vl-batch", allow_untested=True, verify=True))
+    assert states(report) == {"qwen3vl-batch": "applied"}
+
+
+def test_verify_that_cannot_tell_takes_back_only_what_this_run_changed(demo):
+    done(demo.apply_diff(core_diff(5, 50), "earlier"))
+    done(demo.apply_diff(core_diff(1, 10)))
+    both = demo.work / "earlier.diff", demo.diff_file(WIDE)
+    demo.refused("patch.not-verified", lambda: demo.apply(*both, verify=True), code=3)
+    assert demo.states() == {"earlier": "applied", "fix": "applied"}
+
+
+def test_verify_sees_the_patch_as_applied_and_ctrl_c_takes_it_back(demo, monkeypatch):
+    before, seen = everything(demo.site), []
+
+    def verify(**options):
+        seen.append((demo.states(), demo.venv.run("import demo.extra.new, demo.core").returncode))
+        os.kill(os.getpid(), signal.SIGINT)
+        return Report("verify", findings=[Finding("verify.fine", "ok", "demo", "Fine.")])
+
+    monkeypatch.setattr(verify_operation, "verify", verify)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        demo.apply_diff(WIDE, verify=True)
+    signal.signal(signal.SIGINT, handler)
+    assert seen == [({"fix": "applied"}, 0)]
+    assert everything(demo.site, bytecode=False) == before
+    assert not list(demo.site.rglob("core*.pyc"))
+
+
+def sources(folder):
+    found = everything(folder, bytecode=False)
+    return {path: content for path, (content, *_) in found.items()}
+
+
+def test_the_forks_diff_then_the_bundled_patch_then_revert_all(empty, tmp_path):
+    install_tree(empty.venv, "wheel-0.8")
+    before = everything(empty.site)
+    for side, name in (("a", "github-0.8"), ("b", "fork-0.8")):
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(tree(name), tmp_path / side / "src" / PACKAGE.name, ignore=ignored)
+    text = git(tmp_path, "diff", "--no-index", "--no-prefix", "a", "b", check=False)
+    done(empty.apply_diff(text, "fork"))
+    assert sources(empty.site / PACKAGE.name) == sources(tree("wheel-0.8-fork-files"))
+    assert ids(done(empty.apply("qwen3vl-batch")), "warning") == []
+    assert_record_is_true(empty.site, PACKAGE.name)
+    assert ids(done(empty.revert("fork", dry_run=True)), "warning") == []
+    done(empty.revert(all=True))
+    assert everything(empty.site) == before
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_both_bundled_patches_on_the_fork_in_either_order(empty, order):
+    install_tree(empty.venv, "fork-0.8")
+    before = everything(empty.site)
+    for id in BUNDLED[::order]:
+        done(empty.apply(id))
+    for id in BUNDLED[::order]:
+        done(empty.revert(id))
+    assert everything(empty.site) == before
+
+
+def test_the_fork_with_both_bundled_patches_passes_verify(empty):
+    install_tree(empty.venv, "fork-0.8").borrow("torch", "transformers")
+    assert states(done(empty.apply(*BUNDLED, verify=True))) == dict.fromkeys(BUNDLED, "applied")
