@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import options
+from nxpatch.operations.lint import lint
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "words", nargs="*", metavar="COMMAND", help="the launch, after --; it is never run"
+    )
+    parser.add_argument(
+        "--file", metavar="SCRIPT", help="a shell script or vLLM's YAML config; - is standard input"
+    )
+    options.add_python(parser)
+    options.add_listing(parser)
+    options.add_instance(parser)
+    options.add_matrix(parser)
+    options.add_verdict_options(parser)
+
+
+def run(args: Namespace) -> Report:
+    return lint(
+        command=args.words,
+        file=args.file,
+        python=args.python,
+        listing=args.listing,
+        instance=args.instance,
+        matrix=args.matrix,
+        ignore=args.ignore,
+        strict=args.strict,
+    )

@@ -1,0 +1,1 @@
+"""Reads a vLLM launch as the shell and vLLM would, and judges it by rules. Nothing is run."""

@@ -1,0 +1,56 @@
+"""Which vLLM versions a stack may have, and how each of them reaches Neuron."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nxpatch.compat.identify import identify
+from nxpatch.compat.matrix import Matrix
+from nxpatch.compat.versions import numbers, satisfies
+from nxpatch.target.environment import PLUGIN, Environment
+
+
+@dataclass
+class Era:
+    name: str
+    vllm: str  # a version range
+    title: str
+
+
+@dataclass(frozen=True)
+class Candidates:
+    versions: Sequence[str]  # oldest first
+    basis: str = ""  # what they were inferred from; empty where the stack names its vLLM
+    guessed: bool = False  # the stack says nothing, so these are all that nxpatch knows
+
+
+def era_of(version: str, eras: Sequence[Era]) -> Era:
+    return next(era for era in eras if satisfies(version, era.vllm))
+
+
+def possible_versions(environment: Environment, matrix: Matrix) -> Candidates:
+    if version := _release(environment.version("vllm")):
+        return Candidates([version])
+    pairings = [pairing for release in matrix.releases for pairing in release.vllm]
+    plugin = numbers(environment.version(PLUGIN))
+    paired = [p.version for p in pairings if p.plugin and numbers(p.plugin)[:2] == plugin[:2]]
+    if paired:
+        return Candidates(_ordered(paired), f"{PLUGIN} {environment.version(PLUGIN)}")
+    stack = identify(environment, matrix)
+    hint = numbers(environment.sdk_hint)[:2]
+    releases = stack.candidates or [one for one in matrix.releases if one.series == hint]
+    shipped = [pairing.version for release in releases for pairing in release.vllm]
+    if shipped and not plugin:
+        return Candidates(_ordered(shipped), f"SDK {'.'.join(map(str, releases[-1].series))}")
+    return Candidates(_ordered([pairing.version for pairing in pairings]), guessed=True)
+
+
+def _release(version: str) -> str:
+    """A build from an untagged checkout calls itself 0.1.dev, which says nothing."""
+    release = numbers(version)[:3]
+    return ".".join(map(str, release)) if release >= (0, 2) else ""
+
+
+def _ordered(versions: Sequence[str]) -> list[str]:
+    return sorted(set(versions), key=numbers)

@@ -1,0 +1,60 @@
+"""Shell words, parts of which may not be known until the script runs."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+# No argument or text file holds a NUL, so a pair of them can fence in what was left unexpanded.
+FENCE = "\0"
+
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+PLACEHOLDER = re.compile(r"<[A-Za-z][\w ./-]{0,60}\w>|\{\{[^{}]{1,80}\}\}")
+
+_UNEXPANDED = re.compile(
+    rf"\$(?:[A-Za-z_]\w*|[@*1-9]|\{{[^{{}}]{{1,200}}\}}|\([^()]{{1,200}}\))|{PLACEHOLDER.pattern}"
+)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for a value that cannot be told. A rule that needs it is skipped, not failed."""
+
+    reason: str  # completes "Not checked, because ..."
+    is_set: bool = False  # there is a value, whatever it is
+
+
+def fenced(expression: str) -> str:
+    return f"{FENCE}{expression}{FENCE}"
+
+
+def with_fences(argument: str) -> str:
+    """An argument that reached nxpatch with its `$VARIABLE` still in it."""
+    return _UNEXPANDED.sub(lambda match: fenced(match[0]), argument)
+
+
+def unknown_in(word: str) -> Unknown | None:
+    return Unknown(f"{word.split(FENCE)[1]} is not expanded", True) if FENCE in word else None
+
+
+def is_opaque(word: str) -> bool:
+    """It starts with something unexpanded, and so may turn out to be flags."""
+    return word.startswith(FENCE)
+
+
+def shown(word: str) -> str:
+    return word.replace(FENCE, "")
+
+
+def quoted(word: str) -> str:
+    """As it is to be typed, with what is unexpanded left for the shell."""
+    parts = word.split(FENCE)
+    return (
+        "".join(
+            f'"{part}"' if index % 2 else shlex.quote(part)
+            for index, part in enumerate(parts)
+            if part
+        )
+        or "''"
+    )
