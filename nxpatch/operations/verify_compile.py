@@ -133,6 +133,8 @@ def _describe(run: Run, job: Job, plan: Plan) -> Launch:
     command = payload_command(job.place.target, compiler.SCRIPT, "compile", NO_LOGS)
     variables = compiler.compile_variables(plan, NO_LOGS)
     run.details["compile"] = {"config": request, "command": command, "environment": variables}
+    if plan.model.on_hub and not plan.tiny:
+        run.sections.append(f"Would download {plan.model.name}, and use its folder in the cache.")
     run.sections += [
         f"Would compile {compiler.describe(plan)}, into:\n{folder}",
         f"The config, as {command[-2]}:\n{json.dumps(request, indent=2)}",

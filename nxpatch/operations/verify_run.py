@@ -62,7 +62,9 @@ class Run:
 
         *before, failure = stop.findings
         causes = explain_log(stop.log, matrix=self.matrix)
-        quote = "" if any(cause.level == "error" for cause in causes) else _first_error(stop.log)
+        quote = _first_error(stop.log)
+        if any(cause.level == "error" or quote in cause.message for cause in causes):
+            quote = ""
         message = failure.message + (quote and f"\n  {quote}") + f"\nFull log: {stop.log}"
         return [*before, *causes, replace(failure, message=message)]
 

@@ -86,8 +86,10 @@ def compile_model(request: dict[str, Any]) -> dict[str, Any]:
     application = matches[0](model, config)
     if config.neuron_config.quantized:
         matches[0].save_quantized_state_dict(model, config)
+    # vllm-neuron rebuilds the model from the saved config. Find out now if it cannot.
+    config.save(output)
+    matches[0](output)
     application.compile(output)
-    matches[0](output)  # vllm-neuron's first step in loading them
     return {"buckets": buckets(application), "ignored": ignored.seen}
 
 
