@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 
 from nxpatch.target.environment import DRIVER, RUNTIME
-
-PYTHON = "python"
-SDK = "sdk"
+from nxpatch.target.pasted.names import PYTHON, SDK
 
 _VERSION = r"(\d{1,6}(?:\.\d{1,9}){1,6}(?:\+[0-9a-z]{1,40})?)"
 _IMAGE = r"neuronx?-py\d{2,3}-sdk"
@@ -26,9 +24,13 @@ _MENTIONS = [
         ("LLM engine (v", "vllm", rf"LLM engine \(v{_VERSION}"),
         ("-sdk", SDK, _IMAGE + _VERSION),
         ("-sdk", PYTHON, r"neuronx?-py(3)(\d{1,2})-sdk"),
-        ("/python3.", PYTHON, r"/lib(?:64)?/python(3\.\d{1,2})/(?:site|dist)-packages"),
+        ("/python3.", PYTHON, r"/lib(?:64)?/python(3\.\d{1,2})/"),
     )
 ]
+_INSTANCE = re.compile(
+    r"(?i)(?<![a-z0-9])((?:inf[12]|trn[123][nu]?)\.\d{0,2}xlarge)"
+    r"|instance(?:[ _-]type)?[ :=|*`]{1,40}(inf[12]|trn[123])\b(?!\.\w)"
+)
 
 
 def versions_in(line: str) -> Iterator[tuple[str, str]]:
@@ -36,3 +38,9 @@ def versions_in(line: str) -> Iterator[tuple[str, str]]:
     for word, name, pattern in _MENTIONS:
         if word in line and (match := pattern.search(line)):
             yield name, ".".join(match.groups())
+
+
+def instances_in(line: str) -> Iterator[str]:
+    """Instance types, and a bare family where it is labelled as the instance."""
+    for size, family in _INSTANCE.findall(line):
+        yield (size or family).lower()
