@@ -40,7 +40,8 @@ def test_a_whole_listing_shows_what_is_missing(lines):
 @pytest.mark.parametrize(
     "lines",
     [
-        PIP_LIST[:-4],
+        PIP_LIST[:-3],
+        PIP_LIST[:-6],
         FREEZE[3:],
         [*PIP_LIST[:14], "...", *PIP_LIST[15:]],
         [*FREEZE[:8], *FREEZE[11:]],
@@ -50,7 +51,7 @@ def test_a_whole_listing_shows_what_is_missing(lines):
         [*PIP_LIST, "and NxDI from git, about 0.8"],
         [*PIP_LIST[:2], "neuronx-cc 2.0", "torch 2.9.0", "vllm-neuron 0.4.1"],
     ],
-    ids=["end", "start", "dots", "middle", "grep", "user", "unnamed", "unread", "trimmed"],
+    ids=["vllm", "end", "start", "dots", "middle", "grep", "user", "unnamed", "unread", "trimmed"],
 )
 def test_a_listing_that_may_be_cut_does_not(lines):
     environment = read(*lines).environment

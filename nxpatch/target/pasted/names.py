@@ -48,7 +48,6 @@ _ALIASES = {
     },
     "neuron": SDK,
     "neuronxcc": "neuronx-cc",
-    "nrt": RUNTIME,
     "nxd": "neuronx-distributed",
     "nxd-core": "neuronx-distributed",
     "nxd-inference": NXDI,

@@ -17,6 +17,7 @@ _FILTER = re.compile(
     r"|conda list (?!-)\w"
 )
 _MANY = 15  # packages outside the stack: more than anyone keeps when trimming by hand
+_SIGNS_OF_VLLM = {"lm-format-enforcer", "msgspec", "vllm"}
 _NEEDS = {
     "requests": {"certifi", "idna", "urllib3"},
     "sympy": {"mpmath"},
@@ -36,8 +37,9 @@ class Block:
 
     @property
     def whole(self) -> bool:
-        # Listings are sorted. One that stops before the stack's last name may have been cut.
-        if _FILTER.search(self.command) or max(self.names, default="") < PLUGIN:
+        # Listings are sorted, so one that stops before the stack's last name may have been cut.
+        last = PLUGIN if self.names & _SIGNS_OF_VLLM else "transformers-neuronx"
+        if _FILTER.search(self.command) or max(self.names, default="") < last:
             return False
         if sum(not in_stack(name) for name in self.names) < _MANY:
             return self.has_header and "pip" in self.names and "torch" not in self.names
