@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -22,6 +24,7 @@ REPLACED = (
     "torch_xla",
     "torchvision",  # other models' image preprocessing imports it
 )
+_PLATFORM = "NEURON_PLATFORM_TARGET_OVERRIDE"
 
 
 class _InertType(type):
@@ -44,6 +47,11 @@ class Inert(metaclass=_InertType):
     def __getattr__(self, name: str) -> Any:
         return _inert(name)()
 
+    def __getitem__(self, _: Any) -> Any:
+        return self
+
+    __iter__ = None  # or __getitem__ would make a loop over it endless
+
 
 def _inert(name: str) -> type:
     if name.startswith("__"):
@@ -57,8 +65,11 @@ class _InertModule(ModuleType):
 
 
 class _Importer:
+    def __init__(self, packages: Sequence[str]) -> None:
+        self._packages = packages
+
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name.partition(".")[0] not in REPLACED:
+        if name.partition(".")[0] not in self._packages:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -66,17 +77,20 @@ class _Importer:
         return _InertModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        if module.__name__ == "torch_neuronx.utils":
+            vars(module)["get_platform_target"] = lambda *_: os.environ[_PLATFORM]
 
 
-def install() -> None:
+def install(packages: Sequence[str] = REPLACED) -> None:
     """Call this before torch is imported."""
-    for name in [name for name in sys.modules if name.partition(".")[0] in REPLACED]:
+    os.environ.setdefault(_PLATFORM, "trn2")
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # or `import torch` loads a Neuron backend
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         del sys.modules[name]
     # transformers uses whichever of these it can find, so it must load while there seem to be none.
-    sys.modules.update(dict.fromkeys(REPLACED))  # type: ignore[arg-type]
+    sys.modules.update(dict.fromkeys(packages))  # type: ignore[arg-type]
     with contextlib.suppress(ImportError):  # NxDI reports it, if it needs transformers
         importlib.import_module("transformers.modeling_utils")
-    for name in REPLACED:
+    for name in packages:
         del sys.modules[name]
-    sys.meta_path.insert(0, _Importer())
+    sys.meta_path.insert(0, _Importer(packages))

@@ -16,16 +16,11 @@ from nxpatch.verify.host import findings
 from nxpatch.verify.host.judge import Problem, describe_error, judge
 from nxpatch.verify.host.schedules import Schedule, bucket_filling, plan
 from nxpatch.verify.payload import run_payload
+from nxpatch.verify.process import ProcessFailed
 from nxpatch.verify.session import Session
 
 BATCH_SIZES = (1, 2, 3, 4, 8, 16)
 LARGEST_BATCH = 256
-
-_ENVIRONMENT = {
-    "NEURON_PLATFORM_TARGET_OVERRIDE": "trn2",  # or NxDI would ask a device
-    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # or `import torch` would load a Neuron backend
-    "HF_HUB_OFFLINE": "1",
-}
 
 
 def verify_host(target: Target, session: Session, *, batch_size: int | None = None) -> Report:
@@ -89,7 +84,10 @@ def _run(target: Target, session: Session, schedules: Sequence[Schedule]) -> lis
         {"batch_size": schedule.batch_size, "steps": [step.arguments() for step in schedule.steps]}
         for schedule in schedules
     ]
-    result = run_payload(target, session, "host.py", request, name="host", env=_ENVIRONMENT)
+    try:
+        result = run_payload(target, session, "host.py", request, name="host")
+    except ProcessFailed as failure:  # out of memory, say, which tells nothing about NxDI
+        raise Stop(findings.cannot_drive(failure.findings[0].message.rstrip("."))) from None
     if "setup" in result:
         raise Stop(findings.cannot_drive(describe_error(result["setup"])))
     return [judge(*pair) for pair in zip(schedules, result["schedules"], strict=True)]

@@ -26,7 +26,7 @@ NOT_COVERED = Finding(
     "device",
     "The host level runs only NxDI's Python code for Qwen3-VL. It does not cover the compiler, "
     "a device, weights, vLLM itself, other models, async mode or batched prefill.",
-    "To cover the first four, use --level compile, --level serve or --url.",
+    "Use --level compile for the compiler, and --level serve or --url for real answers.",
 )
 
 
@@ -36,7 +36,7 @@ def cannot_drive(reason: str) -> Finding:
         "skipped",
         NXDI,
         f"The host level cannot run this NxDI, so it says nothing about batch > 1.\n{reason}.",
-        "The traceback is in host.log. Check a running server with `nxpatch verify --url URL`.",
+        "The details are in host.log. Check a running server with `nxpatch verify --url URL`.",
         undecided=True,
     )
 
@@ -49,7 +49,9 @@ def broken_hook(problem: Problem, hint: str) -> Finding:
 def obstacle(problems: Sequence[Problem]) -> Finding | None:
     """A stock NxDI runs at batch 1. Where it does not here, the harness may be what is at fault."""
     for problem in problems:
-        stopped = problem.kind in ("crash", "shapes") and problem.batch_size == 1
+        # The shapes of an image's embeddings come from a recorder; all others are NxDI's own.
+        imitated = problem.kind == "shapes" and problem.step.grids
+        stopped = problem.batch_size == 1 and (problem.kind == "crash" or imitated)
         if stopped or problem.kind == "harness":
             return cannot_drive(_example(problem))
     return None

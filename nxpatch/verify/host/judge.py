@@ -53,7 +53,7 @@ def judge(schedule: Schedule, observed: Sequence[Seen]) -> list[Problem]:
 
 
 def describe_error(seen: Seen) -> str:
-    first_line = seen["error"].splitlines()[0]
+    first_line: str = seen["error"].splitlines()[0]
     return first_line + (f" ({seen['place']})" if seen["place"] else "")
 
 
@@ -124,11 +124,11 @@ def _name(step: Step) -> str:
 def _misfits(given: Sequence[str], traced: Sequence[Sequence[str]]) -> str:
     def against(signature: Sequence[str]) -> list[str]:
         return [
-            f"{_INPUTS.get(index, f'input {index + 1}')} as {got} instead of {wanted}"
+            f"{_INPUTS.get(index, 'an unused input')} as {got} instead of {wanted}"
             if got and wanted
             else f"{'no' if wanted else 'an extra'} {_INPUTS.get(index, 'input')}"
             for index, (got, wanted) in enumerate(itertools.zip_longest(given, signature))
             if got != wanted
         ]
 
-    return ", and ".join(min(map(against, traced), key=len)[:3])
+    return "; ".join(min(map(against, traced), key=len)[:3])

@@ -71,13 +71,17 @@ class Step:
     def graph(self) -> str:
         return "decode" if self.requests[0].generated else "prefill"
 
+    @property
+    def grids(self) -> list[list[int]]:
+        return self.requests[0].prompt.grids if self.graph == "prefill" else []
+
     def arguments(self) -> dict[str, Any]:
         return {
             "tokens": [request.tokens for request in self.requests],
             "positions": [request.positions for request in self.requests],
             "slots": [request.slot for request in self.requests],
             "top_k": [request.top_k for request in self.requests],
-            "grids": self.requests[0].prompt.grids if self.graph == "prefill" else [],
+            "grids": self.grids,
         }
 
 
