@@ -111,6 +111,25 @@ def test_what_logprobs_say_about_a_fork(alone, batched, kind):
     assert compare(request, alone, batched).kind == kind
 
 
+@pytest.mark.parametrize(
+    ("alone", "batched", "kind"),
+    [
+        ("0 1 2 3 4 um 9", "0 1 2 3 4 5 6", "adrift"),
+        ("0 1 2 3 4 um 9", "0 1 2 um um um", "unexplained"),
+        ("0 1 um 5 6", "0 1 2 3 4", "unexplained"),
+        ("0 1 2 3 4 5 6 7", "0 1 2 3 4 6 7 8", "unexplained"),
+        ("0 1 2 3 4 5 6 7", "0 1 2 3 4 um um um", "lost"),
+    ],
+)
+def test_a_fork_without_logprobs(alone, batched, kind):
+    """A digit stands for that word of the list."""
+    request = write_request(1, Shape(10), random.Random(0))
+    texts = (
+        re.sub(r"\d", lambda n: request.expected[int(n[0])], text) for text in (alone, batched)
+    )
+    assert compare(request, *(Answer(0, text=text) for text in texts)).kind == kind
+
+
 def test_dry_run_text():
     text = describe_requests("me:pw@host:1", model="m", batch_size=8, buckets=[512, 1024])
     assert text.startswith("POST http://host:1/v1/chat/completions")

@@ -35,7 +35,7 @@ def wait_until_ready(server, url):
 @pytest.mark.parametrize(
     ("flags", "options", "code", "finding"),
     [
-        ([], ["--batch-size", "2", "--no-vision"], 3, "inference.no-overlap"),
+        ([], ["--batch-size", "2"], 3, "inference.no-overlap"),
         (BATCHING, [], 0, "inference.answers-agree"),
     ],
     ids=["sequential", "batching"],
@@ -49,7 +49,9 @@ def test_transformers_serve(flags, options, code, finding):
     with subprocess.Popen(command) as server:
         try:
             wait_until_ready(server, url)
-            result = nxpatch("verify", "--url", url, "--model", MODEL, *options, timeout=3600)
+            result = nxpatch(
+                "verify", "--url", url, "--model", MODEL, "--no-vision", *options, timeout=3600
+            )
         finally:
             server.kill()
     print(result.document)

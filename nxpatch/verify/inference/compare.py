@@ -14,9 +14,9 @@ from nxpatch.verify.inference.prompts import Request, words_of
 TIE_GAP = 0.5
 # Where even the best token is less likely than this, all are close and a small gap proves nothing.
 _FLAT = math.log(0.05)
-_LEAKED_RUN = 4  # words
+_RUN = 4  # words in a list's order, which no model writes by chance
 
-Kind = Literal["same", "tie", "unexplained", "lost", "wrong", "leak"]
+Kind = Literal["same", "tie", "adrift", "unexplained", "lost", "wrong", "leak"]
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,22 @@ def compare(
             return Outcome("leak", f"it holds the words of request {neighbour.number}")
     if outcome := _by_logprobs(alone, other):
         return outcome
+    copied = _while_copying(request, alone.text)
+    if copied and words_of(other.text)[: len(copied)] == copied:
+        return Outcome("adrift", "the model had left the list there even alone")
     if request.answered_by(alone.text) and _strays(request, other.text):
         return Outcome("lost", "it had the known answer alone, and lost it")
     return Outcome("unexplained", "nothing shows a near tie there")
+
+
+def _while_copying(request: Request, text: str) -> list[str]:
+    """The answer's words up to where it stops following the list; none if it never follows it.
+
+    Only that far is the continuation clear. A model that has lost its place is full of ties.
+    """
+    words, runs = words_of(text), _runs(request.expected)
+    ends = [end for end in range(_RUN, len(words) + 1) if tuple(words[end - _RUN : end]) in runs]
+    return words[: next((end for end in ends if end + 1 not in ends), 0)]
 
 
 def _strays(request: Request, text: str) -> bool:
@@ -49,8 +62,8 @@ def _strays(request: Request, text: str) -> bool:
 
 
 def _runs(words: Sequence[str]) -> set[tuple[str, ...]]:
-    starts = range(len(words) - _LEAKED_RUN + 1)
-    return {tuple(words[start : start + _LEAKED_RUN]) for start in starts}
+    starts = range(len(words) - _RUN + 1)
+    return {tuple(words[start : start + _RUN]) for start in starts}
 
 
 def _by_logprobs(alone: Answer, other: Answer) -> Outcome | None:

@@ -35,7 +35,7 @@ class Served:
 
 def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served:
     """Also sets the traffic's dialect."""
-    traffic.begin("asking the server what it serves")
+    traffic.begin("finding out what is served")
     listed = _listed_models(traffic)
     traffic.dialect.model = model or _only_model(listed)
     probe = write_request(0, _PROBE, random.Random(0))

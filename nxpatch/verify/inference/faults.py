@@ -11,7 +11,7 @@ _SERVER_LOG = "Find the first cause in the server's log:\nnxpatch explain SERVER
 
 def explain_fault(fault: Fault, step: str, *, has_answered: bool) -> Finding:
     """An error where the server failed; undecided where the check could not get at it."""
-    message = f"The server gave {fault.detail}, while nxpatch was {step}."
+    message = f"A request to the server failed while {step}. It got {fault.detail}."
 
     def undecided(id: str, hint: str, subject: str = "server") -> Finding:
         return Finding(f"inference.{id}", "skipped", subject, message, hint, undecided=True)

@@ -74,5 +74,5 @@ def _repeat_alone(traffic: Traffic, trials: Sequence[Trial]) -> None:
     for trial in reversed(trials):
         traffic.begin(f"asking request {trial.request.number} alone again")
         again = traffic.ask(trial.request)
-        if compare(trial.request, trial.alone, again).kind not in ("same", "tie"):
+        if compare(trial.request, trial.alone, again).kind not in ("same", "tie", "adrift"):
             trial.other_alone = again

@@ -134,6 +134,10 @@ def _agreement(trials: Sequence[Trial]) -> Finding:
     )
     if kinds["tie"]:
         message += f" {kinds['tie']} differ at a near tie (within {TIE_GAP} nats)."
+    if kinds["adrift"]:
+        message += (
+            f" {kinds['adrift']} differ only after the model lost its place, as it did alone."
+        )
     if known := sum(trial.request.answered_by(trial.alone.text) for trial in trials):
         message += f" The model had the known answer to {known} of {len(trials)} requests alone."
     return Finding("inference.answers-agree", "ok", SUBJECT, message)
