@@ -80,6 +80,7 @@ LAYOUTS = {
         "It requires torch 2.9 and I saw transformers>=4.56, nki 0.2+, ONNX runtime 2.1.",
         {CC: "2.22.12471.0~", "vllm": "0.11.0", RUNTIME: "2.29~"},
     ),
+    "CSV": ("name,version\nnki,0.1.0\ntorch 2.8.0 -> 2.9.0", {"nki": "0.1.0~"}),
     "apt": (
         f"WARNING: apt does not have a stable CLI interface.\n{DKMS}/unknown 2.27.4.0 all\n"
         f"{RUNTIME}/unknown 2.30.51.0-faafe26f0 amd64 [upgradable from: 2.29.40.0-f954cd7a5]\n"

@@ -20,10 +20,11 @@ _MARKUP = re.compile(r"[*`\"']|(?<!\w)__?|__?(?!\w)|</?(?:b|code|strong|li)>|\]\
 _BULLET = re.compile(r"(?:[-+*•]|\d{1,2}[.)])[ \t]")
 _VERSION = re.compile(
     rf"(?<![\w.+])v?(\d{{1,12}}(?:\.\d{{1,12}}){{1,9}}{SUFFIXES}(?:[-_][0-9a-f]{{7,12}}\b)?)"
-    r"(?!\.?\d|[a-zA-Z/]| ?[GMK]i?B|\+|-neuronx?-py| or (?:later|newer|higher|above))"
+    r"(?!\.?\d|[a-zA-Z/]| ?[GMK]i?B|\+|-neuronx?-py| ?(?:->|→)"
+    r"| or (?:later|newer|higher|above))"
 )
 _MISSING = re.compile(r"(?i)\bnot installed\b|(?<=version: )NA$")
-_TOKEN = re.compile(r"[A-Za-z][\w./-]{0,99}|\d[\w.+-]{0,99}|[,;<>~!]")
+_TOKEN = re.compile(r"[A-Za-z][\w./-]{0,99}|\d[\w.+-]{0,99}|,(?!$)|[;<>~!]")
 _PARENTHESIS = re.compile(r"\([^()]{1,60}\)(?=[ :=]{0,9}$)")
 _WISH = re.compile(
     r"(?i)\b(?:requires?|required|needs?|expected|depends on|try|should|"
