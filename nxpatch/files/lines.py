@@ -31,6 +31,7 @@ _PREFIXES = {
 }
 _TORCHRUN = r"\[(?:rank|default)\d{1,5}\]: ?"
 _PREFIX = re.compile(rf"(?:{'|'.join(_PREFIXES.values())})(?: |$)|{_TORCHRUN}|##\[[a-z]{{1,16}}\]")
+_FENCE = re.compile(r"(?m)^[ \t]{0,80}```.*")
 _CONTAINER = re.compile(r"\w[\w.-]{0,128} {1,64}\|")
 
 
@@ -46,9 +47,10 @@ def undecorated(line: str) -> str:
 def undecorated_text(text: str) -> str:
     """The same for a script or a config, where a line may start with ">" or "name |" by right.
 
-    So prefixes go only if more than half of the lines have one.
+    So prefixes go only if more than half of the lines have one. The code fences and no-break
+    spaces of text that was copied from a web page always go.
     """
-    lines = _COLOUR.sub("", text).split("\n")
+    lines = _FENCE.sub("", _COLOUR.sub("", text).replace("\xa0", " ")).split("\n")
     filled = [line for line in lines if line.strip()]
     container = _CONTAINER.match(filled[0]) if len(filled) > 1 else None
     if container and all(line.startswith(container[0]) for line in filled):

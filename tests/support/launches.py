@@ -13,6 +13,43 @@ SDK_2_28 = {
 }
 SOUND = "-tp 2 --max-model-len 2048 --max-num-seqs 4 --no-enable-prefix-caching"
 
+# The settings and the form of the launch on Qwen3-VL's model card.
+_BUCKETS = [1024, 4096, 8192]
+_SHARED = {
+    "batch_size": 1,
+    "seq_len": 8192,
+    "max_context_length": 8192,
+    "enable_bucketing": True,
+    "world_size": 2,
+    "tp_degree": 2,
+    "torch_dtype": "bfloat16",
+    "rpl_reduce_dtype": "bfloat16",
+    "cast_type": "as-declared",
+    "logical_neuron_cores": 1,
+    "cc_pipeline_tiling_factor": 1,
+    "fused_qkv": True,
+    "attn_kernel_enabled": False,
+    "mlp_kernel_enabled": False,
+}
+CARD_CONFIG = {
+    "text_neuron_config": {
+        **_SHARED,
+        "ctx_batch_size": 1,
+        "tkg_batch_size": 1,
+        "context_encoding_buckets": _BUCKETS,
+        "token_generation_buckets": _BUCKETS,
+        "attention_dtype": "bfloat16",
+        "qkv_kernel_enabled": False,
+    },
+    "vision_neuron_config": {**_SHARED, "buckets": _BUCKETS},
+}
+CARD_COMMAND = (
+    "VLLM_NEURON_FRAMEWORK=neuronx-distributed-inference vllm serve Qwen/Qwen3-VL-8B-Instruct "
+    "--tensor-parallel-size 2 --max-model-len 8192 --max-num-seqs 1 --device neuron "
+    f"--override-neuron-config '{json.dumps(CARD_CONFIG)}' "
+    "--enable-prefix-caching false --enable-chunked-prefill false"
+)
+
 
 def write_listing(folder, packages=SDK_2_28):
     listing = folder / "listing.txt"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nxpatch.compat.launch.command import Launch
-from nxpatch.compat.launch.options import Option, read_options, with_hyphens
+from nxpatch.compat.launch.options import MECHANICAL, Option, read_options, with_hyphens
 from nxpatch.compat.launch.reading import Reading, read_launch, switch_words
 from nxpatch.compat.launch.rules import Fix
 from nxpatch.compat.launch.words import ASSIGNMENT, FENCE, quoted
@@ -22,7 +22,7 @@ def corrected_command(reading: Reading, fixes: Sequence[Fix]) -> str:
     """Empty where there is nothing to fix, or where the result would still not parse."""
     launch = reading.launch
     dropped = {name for fix in fixes for name in fix.drop}
-    misspelt = any(option.complaint in ("switch", "dash") for option in reading.options)
+    misspelt = any(option.complaint in MECHANICAL for option in reading.options)
     if not (misspelt or any(fix.needed for fix in fixes)):
         return ""
     options = [option for option in reading.options if option.name not in dropped]

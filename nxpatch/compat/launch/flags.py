@@ -38,7 +38,7 @@ class Flag:
         """Raises ValueError with what the flag takes instead."""
         if FENCE in word and not self.kind.startswith("JSON") and self.kind != "text or JSON":
             return unknown_in(word)
-        if self.takes.endswith(" or None") and word in ("", "None"):
+        if self.takes.endswith(" or None") and word in ("", "None") and not self.choices:
             return None
         reader, wanted = READERS[self.kind]
         try:
@@ -133,7 +133,11 @@ def _text_or_json(word: str) -> Any:
 
 
 def _adapter(word: str) -> Any:
-    return word if not word or ("=" in word and "," not in word) else _object(word)
+    if word in ("", "None") or ("=" in word and "," not in word):
+        return word
+    if not {"name", "path"} <= set(_object(word)):
+        raise ValueError
+    return word
 
 
 READERS: dict[str, tuple[Callable[[str], Any], str]] = {
@@ -148,5 +152,5 @@ READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "JSON": (read_json, "JSON"),
     "JSON object": (_object, "a JSON object"),
     "text or JSON": (_text_or_json, "JSON"),
-    "adapters": (_adapter, "name=path, or a JSON object"),
+    "adapters": (_adapter, "name=path, or a JSON object with those keys"),
 }

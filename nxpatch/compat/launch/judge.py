@@ -63,8 +63,7 @@ def judge(
         message = f"No rule objects to the launch on vLLM {_span(versions)}."
         findings.append(Finding("launch.ok", "ok", "launch", message))
     findings.sort(key=lambda finding: _ORDER.index(finding.level))
-    refused = newest.reading.refusals or any(one.id == "launch.config-nested" for one in findings)
-    return Verdict(findings, versions, not refused, corrected)
+    return Verdict(findings, versions, not newest.reading.refusals, corrected)
 
 
 def _try(reading: Reading, rules: Sequence[LaunchRule], era: Era, around: Surroundings) -> _Trial:

@@ -13,6 +13,7 @@ from nxpatch.compat.launch.words import FENCE, shown
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
 _LONG_DASH = re.compile(r"^-?[\u2013\u2014]-?(?=[a-z])")
+MECHANICAL = ("switch", "dash", "nested")  # complaints that leave the meaning plain
 TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from nxpatch.compat.launch.command import Launch
 from nxpatch.compat.launch.flags import FlagTable
-from nxpatch.compat.launch.options import Option, merged, read_options
+from nxpatch.compat.launch.options import MECHANICAL, Option, merged, read_options
 from nxpatch.compat.launch.words import ASSIGNMENT, Unknown, is_opaque, shown, unknown_in
 from nxpatch.compat.launch.yaml_config import config_options
 from nxpatch.compat.versions import satisfies
@@ -100,7 +100,7 @@ def _collect_values(reading: Reading) -> None:
         if not option.name:
             continue
         reading.hide(unknown_in(option.name))
-        if option.flag and option.complaint not in ("", "switch", "dash"):
+        if option.flag and option.complaint not in ("", *MECHANICAL):
             reading.values[option.name] = Unknown(f"vLLM refuses the value of {option.name}", True)
         elif option.keys:
             dotted[option.name] = merged(dotted.get(option.name), option.value)
@@ -140,6 +140,8 @@ def _place_words(reading: Reading) -> None:
 
 def _stray(reading: Reading, word: str, before: Option | None) -> None:
     subject = before.name if before and before.name else word
+    if reading.launch.entry == "serve" and before is None:
+        subject = "--model"
     message = f"{shown(word)[:80]!r} belongs to no flag."
     hint = "Quote a value that has spaces. The API server takes its model with --model."
     if reading.spare_word:
@@ -156,6 +158,10 @@ def _complain(reading: Reading, option: Option) -> None:
         _switch(reading, option)
     elif option.complaint == "dash":
         reading.refuse("launch.long-dash", name, f"{name} is typed with a long dash, not with --.")
+    elif option.complaint == "nested":
+        message = f"vLLM {version} cannot read nested YAML for {name}. It needs JSON in quotes."
+        hint = f"{name[2:]}: '{shown(option.values[0])}'"
+        reading.refuse("launch.config-nested", name, message, hint)
     elif option.complaint == "ambiguous":
         reading.refuse("launch.ambiguous-flag", name, f"{name} could be several flags.", near)
     elif not reading.table.exact:

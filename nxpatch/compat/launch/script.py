@@ -14,12 +14,15 @@ from nxpatch.compat.launch.words import ASSIGNMENT, FENCE, Unknown, fenced, show
 from nxpatch.report.model import Finding
 
 _PROMPT = re.compile(r"(?m)^(?:\([\w.-]{1,80}\) )?(?:[\w.-]{1,64}@[^\s$#]{1,200}[$#]|[$%]) ")
-_NOT_SHELL = re.compile(r"(?m)^[ \t]{0,80}```.*")
+_EXEC_START = re.compile(r"(?m)^ExecStart=")
+_SETS_VARIABLES = re.compile(r"(?m)^(?:ENV |Environment=)")
+_EXEC_FORM = re.compile(r"(?m)^(?:CMD|ENTRYPOINT) \[((?:[^\n\\]|\\[\s\S])*)\]")
+_QUOTED_ASSIGNMENT = re.compile(r"""^(["'])(\w+)=""")
 _OPENS = ("if", "case", "for", "while", "until")
 _NEXT_BRANCH = ("else", "elif")
 _CLOSES = ("fi", "esac", "done")
 _KEYWORDS = (*_OPENS, *_NEXT_BRANCH, *_CLOSES, "then", "do", "{", "!")
-_DECLARES = ("export", "declare", "local", "readonly", "typeset", "ENV")
+_DECLARES = ("export", "declare", "local", "readonly", "typeset")
 _MOST_ITEMS = 1000
 _DEEPEST_BRANCH = 50
 _READ_BY_NEURON = ("NEURON_RT_", "NEURON_COMPILED_", "NEURON_LOGICAL_", "DISABLE_NEURON_")
@@ -28,15 +31,21 @@ _SHELLS = ("bash", "sh", "zsh", "dash")
 
 def launches_in_script(text: str, inherited: Mapping[str, str]) -> list[Launch]:
     """Raises ShellError. With no launch in it, a single command may be a fragment."""
-    text = _NOT_SHELL.sub("", text)
-    if _PROMPT.search(text):
-        text = _PROMPT.sub("", text.replace("\\\n> ", "\\\n"))
+    text = _as_shell(text)
     commands = split_commands(text)
     launches = _Shell.started_with(inherited).run(commands)
     if launches or len(commands) != 1:
         return launches
     fragment = find_fragment([arg for w in commands[0].words for arg in expand(w, {})], inherited)
     return [fragment] if fragment else []
+
+
+def _as_shell(text: str) -> str:
+    """Without prompts, and with systemd's and Docker's keywords as shell."""
+    if _PROMPT.search(text):
+        text = _PROMPT.sub("", text.replace("\\\n> ", "\\\n"))
+    text = _SETS_VARIABLES.sub("export ", _EXEC_START.sub("", text))
+    return _EXEC_FORM.sub(lambda match: match[1].replace('",', '" '), text)
 
 
 def launches_in_arguments(arguments: Sequence[str], inherited: Mapping[str, str]) -> list[Launch]:
@@ -79,9 +88,9 @@ class _Shell:
 
     def _execute(self, command: Command, typed: list[str], guarded: bool) -> list[Launch]:
         if typed[0] in _DECLARES or all(ASSIGNMENT.fullmatch(word) for word in typed):
-            exports = typed[0] in ("export", "ENV") or "-x" in typed
+            exports = typed[0] == "export" or "-x" in typed
             for word in typed:
-                self._declare(word, exports, guarded)
+                self._declare(_QUOTED_ASSIGNMENT.sub(r"\2=\1", word), exports, guarded)
             return []
         words = [argument for word in typed for argument in self._expanded(word)]
         heredoc = None if command.heredoc is None else heredoc_text(command, self.variables)

@@ -37,12 +37,7 @@ def config_options(
         elif value is not False and value != []:
             options += read
         if isinstance(value, dict) and option.flag and not satisfies(table.version, _READS_TABLES):
-            message = f"vLLM {table.version} cannot read the nested YAML of {option.name}."
-            hint = f"{key}: '{_words(value)[0]}'".replace("\0", "")
-            level: Any = "error" if table.exact else "warning"
-            findings.append(
-                Finding("launch.config-nested", level, option.name, message, hint, source)
-            )
+            option.complaint = option.complaint or "nested"
     return options, findings
 
 

@@ -13,6 +13,7 @@ from nxpatch.files.lines import COLOUR, undecorated
 from nxpatch.target.pasted import versions_in
 
 _COLOUR = re.compile(COLOUR.encode())
+_NO_BREAK_SPACE = "\xa0".encode()  # from a log copied off a web page
 _CONTEXT = 400  # how far from a match a line is read
 _OVERLAP = 4096  # more than a match and its context, for a line that spans blocks
 _SOURCE_CODE = ("raise ", "assert ", 'f"', "f'", "except ")
@@ -81,14 +82,26 @@ def scan(chunks: Iterable[bytes], signatures: Sequence[Signature]) -> Scan:
         for line in _version_lines(block, lines_read):
             for name, version in versions_in(line):
                 result.versions.setdefault(name, version)
-    result.hits.sort(key=lambda hit: hit.start)
+    found = sorted(result.hits, key=lambda hit: hit.start)
+    result.hits = [hit for hit in found if not any(_outranks(other, hit) for other in found)]
     return result
+
+
+def _outranks(other: Hit, hit: Hit) -> bool:
+    overlap = other.start < hit.end and hit.start < other.end
+    same_line = hit.signature.kind == "symptom" and hit.number == other.number
+    return (overlap or same_line) and _rank(other) > _rank(hit)
+
+
+def _rank(hit: Hit) -> tuple[bool, bool, int]:
+    """Of two signatures for the same words, the more particular one explains them."""
+    return hit.signature.kind != "symptom", "{" not in hit.signature.subject, hit.literal_length
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
     rest, offset, number = b"", 0, 1
     for chunk in itertools.chain(chunks, [b"\n"]):
-        text = _COLOUR.sub(b"", rest + chunk)
+        text = _COLOUR.sub(b"", rest + chunk).replace(_NO_BREAK_SPACE, b" ")
         end = done = text.rfind(b"\n") + 1
         if len(text) - end > _OVERLAP:
             done = len(text) - _OVERLAP
@@ -100,7 +113,7 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
 
 def _first_hit(block: _Block, signature: Signature, phrase: Phrase) -> Hit | None:
     position = 0
-    while match := phrase.pattern.search(block.lowered, position):
+    while match := phrase.search(block.lowered, position):
         left, position = block.around(*match.span())
         if any(word.encode() in block.text[left:position] for word in signature.unless):
             continue

@@ -16,6 +16,8 @@ PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 
 _LETTERS_ONLY = bytes(byte if 97 <= byte <= 122 else 32 for byte in range(256))
 _LONGEST = 200
+_GAP_PATTERN = rb"[^\r\n]{0,200}?"
+_REACH = 1000  # more than a first half and the gap after it
 
 
 def words_in(lowered: bytes) -> set[bytes]:
@@ -50,10 +52,21 @@ class Phrase:
         literal = PLACEHOLDER.sub(" ", self.text)
         return sorted(words_in(literal.encode().lower()), key=len, reverse=True)
 
+    def search(self, lowered: bytes, position: int) -> re.Match[bytes] | None:
+        head, tail, whole = self._patterns
+        # The halves leapfrog, so that a line full of one of them costs a single pass.
+        while first := head.search(lowered, position):
+            if match := whole.match(lowered, first.start()):
+                return match
+            if not (last := tail.search(lowered, first.end())):
+                break
+            position = max(first.start() + 1, last.start() - _REACH)
+        return None
+
     @functools.cached_property
-    def pattern(self) -> re.Pattern[bytes]:
-        """For text that is already in lower case."""
-        return re.compile(rb"[^\r\n]{0,200}?".join(map(_expression, self.text.split(GAP))))
+    def _patterns(self) -> list[re.Pattern[bytes]]:
+        halves = [_expression(half) for half in self.text.split(GAP)]
+        return [re.compile(one) for one in (halves[0], halves[-1], _GAP_PATTERN.join(halves))]
 
 
 def _expression(text: str) -> bytes:

@@ -20,10 +20,9 @@ _PACKAGES = {module: name for name, module in MODULES.items()}
 
 def findings_for(scan: Scan) -> list[Finding]:
     """Only the first cause is an error. With no cause, symptoms stand in for it, as warnings."""
-    hits = [hit for hit in scan.hits if not any(_outranks(other, hit) for other in scan.hits)]
 
     def of(kind: Kind) -> list[Hit]:
-        return [hit for hit in hits if hit.signature.kind == kind]
+        return [hit for hit in scan.hits if hit.signature.kind == kind]
 
     findings: list[Finding] = []
     for hit in of("cause"):
@@ -38,17 +37,6 @@ def findings_for(scan: Scan) -> list[Finding]:
     for hit in of("harmless"):
         findings += _explain(hit, "info", scan.versions)
     return findings
-
-
-def _outranks(other: Hit, hit: Hit) -> bool:
-    overlap = other.start < hit.end and hit.start < other.end
-    same_line = hit.signature.kind == "symptom" and hit.number == other.number
-    return (overlap or same_line) and _rank(other) > _rank(hit)
-
-
-def _rank(hit: Hit) -> tuple[bool, bool, int]:
-    """Of two signatures for the same words, the more particular one explains them."""
-    return hit.signature.kind != "symptom", "{" not in hit.signature.subject, hit.literal_length
 
 
 def _explain(
