@@ -50,7 +50,7 @@ def test_stock_08_crashes(venv):
 
 @pytest.mark.parametrize("name", ["wheel-0.8", "wheel-0.9"])
 def test_what_the_patch_leaves_still_raises_as_it_did(venv, name):
-    left = ("asynchronous", "generate_text_row_by_row")
+    left = ("asynchronous", "generate_text_row_by_row", "one_token")
     before = cpu_model.run(install(venv, name), "tokens", *left)
     assert all("no graph was traced" in result["error"] for result in before.values())
     assert nxpatch("apply", BATCH, "--python", venv.root).code == 0

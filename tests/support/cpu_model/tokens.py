@@ -60,6 +60,10 @@ def asynchronous():
     return mixed(async_mode=True)
 
 
+def one_token():
+    return serve([({0: qwen.prompt([5])}, [0], 1)])
+
+
 def unsorted():
     return serve([({0: IMAGE, 1: TEXT}, [1, 0], 4)], batch_size=2)
 
