@@ -116,7 +116,8 @@ class _Job:
 
         findings = check_hook(folder, overlay)
         if not any(finding.level == "error" for finding in findings):
-            return [finding for finding in findings if finding.id != "hook.absent"]
+            # What could not be checked is shown as skipped, but the patch does go on.
+            return [replace(one, undecided=False) for one in findings if one.id != "hook.absent"]
         if broken := newly_broken(folder, overlay):
             message = f"Applying {', '.join(self.run.ids)} would break {HOOK}. Nothing was written."
             raise Stop(Finding("patch.breaks-hook", "error", HOOK, message), *broken)

@@ -14,11 +14,12 @@ from nxpatch.operations.changing import Progress, Run, flags
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import authoring
 from nxpatch.patching.boundary import installed
-from nxpatch.patching.content import READABLE, File
+from nxpatch.patching.content import READABLE, File, hash_of
 from nxpatch.patching.installs import Install
 from nxpatch.patching.ledger import Place, stacks
 from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
 from nxpatch.patching.originals import Originals, write_snapshot
+from nxpatch.patching.plan import Plan
 from nxpatch.patching.sources import Folder
 from nxpatch.patching.state import listing
 from nxpatch.patching.syntax import syntax_errors
@@ -64,7 +65,7 @@ def new(
                 draft = _Draft(run, workspace, install, folder, found)
                 if paths := draft.edited(chosen, compare=bool(snapshot or sources)):
                     draft.finish(paths, summary or f"Local changes to {install.name}")
-                elif snapshot or sources or chosen:
+                elif snapshot or sources:
                     message = f"No file of {install.name} has been edited, so there is no patch."
                     raise Stop(Finding("new.no-edits", "error", install.name, message))
                 else:
@@ -80,6 +81,13 @@ def _check_unused(id: str, folder: Path, workspace: Workspace) -> None:
     if any(entry.id == id and entry.live for entry in workspace.survey.entries):
         message = f"A patch with the id {id} is applied already."
         raise Stop(Finding("new.exists", "error", id, message, "Choose another id."))
+
+
+def _check_same(workspace: Workspace, plan: Plan) -> None:
+    for place, file in workspace.changes(plan).items():
+        if hash_of(file) != hash_of(workspace.file(place)):
+            message = f"It does not give exactly your {place.path}."
+            raise Stop(Finding("new.not-recorded", "error", place.path, message))
 
 
 @dataclass
@@ -169,7 +177,7 @@ class _Draft:
             )
             hint = (
                 "Name the wheel, or a folder or file with backups, with --original. "
-                "Or leave files out with --only. To get the wheel:\n"
+                "Or leave files out with --only. Get the wheel from the index that it came from:\n"
                 + shlex.join(["pip", "download", "--no-deps", pin])
             )
             raise Stop(Finding("new.no-original", "error", self.install.name, message, hint))
@@ -189,6 +197,7 @@ class _Draft:
             patch, _ = source.load(workspace.installs, {*workspace.patched, *before})
             plan.assume(before)
             plan.apply(patch)
+            _check_same(workspace, plan)
             self.run.carry_out(workspace, plan)
         except Stop as stop:
             message = f"{id} is not recorded as applied here. {stop}"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from nxpatch.patching.installs import Install, Installs, top_level
 from nxpatch.patching.ledger import Place
-from nxpatch.patching.store import own_sites
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 
@@ -30,23 +29,23 @@ def installed(installs: Installs, name: str) -> Install:
         message += f" Did you mean {near[0]}?" if near else ""
         hint = "Name the environment that has it with --python."
         raise Stop(Finding("patch.package-missing", "error", name, message, hint))
-    site = install.distribution.site
-    own = {folder.resolve() for folder in own_sites(installs.target)}
-    if not install.editable and site.resolve() not in own:
+    if install.borrowed:
+        site = install.distribution.site
         message = f"{name} is borrowed from outside this environment:\n  {site}"
         hint = "Install it in this environment, or name the one that owns it with --python."
         raise Stop(Finding("patch.outside-target", "error", name, message, hint))
     return install
 
 
-def checked_path(installs: Installs, place: Place) -> Path:
+def checked_path(installs: Installs, place: Place, *, patched: bool) -> Path:
     """Where that file is, if it is the package's own and no link to a folder leads there."""
     install = installed(installs, place.package)
     parts = place.path.split("/")
     if {"", ".", "..", "__pycache__"}.intersection(parts) or _ODD.search(place.path):
         raise outside(place.path, place.package)
     path = install.locate(place.path)
-    if path is None or not install.root(top_level(place.path)):
+    # A patch may have deleted the last file under a top-level name.
+    if path is None or not (patched or install.root(top_level(place.path))):
         tops = ", ".join(sorted(top for top in install.top_levels if "." not in top))
         raise outside(place.path, place.package, f" (its paths start with {tops})" if tops else "")
     for folder in path.parents[: len(parts) - 1]:

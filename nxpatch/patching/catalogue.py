@@ -56,6 +56,8 @@ class Catalogue:
 
         near = difflib.get_close_matches(name.lower(), [*self.sources, *applied], n=1)
         message = f"There is no patch, folder or diff file named {name!r}."
+        if os.path.isdir(name):
+            message = f"The folder {name} is not a patch: it has no {FILE_NAME}."
         message += f" Did you mean {near[0]}?" if near else ""
         return BadInput("patch.unknown", name, message, "nxpatch list")
 
@@ -69,12 +71,9 @@ def _is_diff_path(name: str) -> bool:
 
 
 def _read_folder(name: str) -> Folder | None:
-    if not name or not os.path.exists(name):
-        return None
-    folder = Path(name) if os.path.isdir(name) else Path(name).parent
-    if not (folder / FILE_NAME).is_file():
-        raise BadInput("patch.unknown", name, f"{name} is not a patch: it has no {FILE_NAME}.")
-    return Folder(folder, read_manifest(folder))
+    folder = Path(name).parent if Path(name).name == FILE_NAME else Path(name)
+    found = name and os.path.isfile(folder / FILE_NAME)
+    return Folder(folder, read_manifest(folder)) if found else None
 
 
 def _read_diff(name: str, pin: str, package: str, id: str) -> Diff:

@@ -62,6 +62,8 @@ def read_diff(data: bytes, name: str) -> list[FileDiff]:
     # A CR in a header was put there when the diff was saved. Others belong to the patched file.
     if (header := _FIRST_HEADER.search(text)) and header[0].endswith("\r\n"):
         text = text.replace("\r\n", "\n")
+    elif "\n" not in text:
+        text = text.replace("\r", "\n")
     try:
         files = [file for mail in _MAIL.split(text) for file in _read_commit(mail)]
     except (UnidiffParseError, ValueError) as error:

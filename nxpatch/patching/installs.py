@@ -8,6 +8,7 @@ from pathlib import Path
 from nxpatch.patching.content import hash_on_disk
 from nxpatch.patching.ledger import Place
 from nxpatch.patching.record import Record
+from nxpatch.patching.store import own_sites
 from nxpatch.target.distributions import Distribution
 from nxpatch.target.interpreter import Target
 
@@ -38,6 +39,12 @@ class Install:
         if self.editable or not self.record_path.is_file():
             return None
         return Record(self.record_path.read_bytes())
+
+    @functools.cached_property
+    def borrowed(self) -> bool:
+        """Whether the target only sees it, and another environment owns it."""
+        own = {site.resolve() for site in own_sites(self._target)}
+        return not self.editable and self.distribution.site.resolve() not in own
 
     @property
     def contents(self) -> str:

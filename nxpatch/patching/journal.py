@@ -122,6 +122,7 @@ class Journal(NamedTuple):
     def _close(self, path: Path) -> None:
         durable.sync_folders(step.path.parent for step in self.steps)
         durable.remove(path)
+        durable.sync_folders([self.store.folder])
 
 
 def recover(store: Store) -> list[str]:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 Parts = tuple[str, ...]
 
 _SOURCE_FOLDERS = {(), ("src",), ("lib",), ("python",)}
-_ASIDE = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "contrib"}
+_UNSHIPPED = {"test", "tests", "doc", "docs"}
+_ASIDE = {*_UNSHIPPED, "testing", "example", "examples", "benchmarks", "contrib"}
 _DEEPEST = 40
 _MOST_ASKED = 5000
 
@@ -28,6 +29,7 @@ _MOST_ASKED = 5000
 class Placed(NamedTuple):
     edits: dict[str, list[Edit]]  # by package
     skipped: list[str]
+    taken_as_empty: list[str]
 
 
 def is_test_or_doc(path: str) -> bool:
@@ -46,11 +48,12 @@ class Placer:
         self._only = installs.get(package) if package else None
         self._patched = patched
         self._proven: set[Parts] = set()
+        self._taken_as_empty: list[str] = []
         self._base: Parts = ()  # the package's folder, where the diff was made inside it
 
     def place(self, files: Sequence[FileDiff], name: str) -> Placed:
         self._learn_layout(files)
-        placed = Placed({}, [])
+        placed = Placed({}, [], self._taken_as_empty)
         for file in files:
             edits = list(self._edits(file, name))
             for package, edit in edits:
@@ -89,20 +92,29 @@ class Placer:
             for path in used:
                 if not self._find(path) and (path.startswith("/") or ".." in path.split("/")):
                     raise outside(path, "the package")
-        if place is None or self._is_left_out_of_wheel(old or place):
+        if place is None or self._is_left_out_of_wheel(place, added=old != place):
             return
         if file.unsupported:
             message = f"{name} cannot be applied: {file.name} is {file.unsupported}."
             hint = "In a patch folder, such a file can be given whole."
             raise BadInput("diff.unsupported", name, message, hint)
-        if not file.move:
+        if file.move:
+            yield from self._moves(file, old, new, name)
+        else:
             yield place.package, replace(file.edit, path=place.path)
-            return
-        if new and (old is None or old.package != new.package):
+
+    def _moves(
+        self, file: FileDiff, old: Place | None, new: Place | None, name: str
+    ) -> Iterator[tuple[str, Edit]]:
+        if old and new and old.package == new.package:
+            yield new.package, replace(file.edit, path=new.path, source=old.path)
+        elif new and not file.edit.hunks and all(map(_is_marker, (file.old, file.new))):
+            # git pairs any two empty files as a rename, and then does not say that they are empty.
+            self._taken_as_empty.append(new.path)
+            yield new.package, Edit(new.path, "create")
+        elif new:
             message = f"{name} makes {file.new} from {file.old}, which is not in that package."
             raise BadInput("diff.unsupported", name, message, "Use `git diff --no-renames`.")
-        if old and new:
-            yield new.package, replace(file.edit, path=new.path, source=old.path)
         if old and file.move == "rename":
             yield old.package, Edit(old.path, "delete")
 
@@ -159,17 +171,25 @@ class Placer:
         path = self._installs.locate(place) if place else None
         return path is not None and (place in self._patched or os.path.isfile(path))
 
-    def _is_left_out_of_wheel(self, place: Place) -> bool:
-        if self._exists(place) or not is_test_or_doc(place.path):
+    def _is_left_out_of_wheel(self, place: Place, *, added: bool) -> bool:
+        """Tests and docs inside a package. An added file is kept unless it surely is one."""
+        if self._exists(place):
             return False
-        path = self._installs.locate(place)
-        in_tests = _ASIDE.intersection(place.path.split("/")[:-1])
-        return not (in_tests and path and os.path.isdir(path.parent))
+        if not added:
+            return is_test_or_doc(place.path)
+        parts = place.path.split("/")[:-1]
+        folders = ["/".join(parts[: at + 1]) for at, part in enumerate(parts) if part in _UNSHIPPED]
+        path = self._installs.locate(Place(place.package, folders[0])) if folders else None
+        return path is not None and not os.path.isdir(path)
 
 
 def _parts(name: str) -> Parts:
     first, *rest = name.split("/")
     return tuple(part for part in (first, *filter(None, rest)) if part != ".")
+
+
+def _is_marker(name: str) -> bool:
+    return name.rpartition("/")[2] in ("__init__.py", "py.typed", ".gitkeep")
 
 
 def _nearness(install: Install, path: str) -> int:

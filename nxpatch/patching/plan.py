@@ -48,6 +48,7 @@ class Plan:
         fitting = Fitting(patch, cut, allow_untested, replaced)
         fitting.lay(versions)
         layers = [stack.layer(place, cut.beneath(place), new) for place, new in cut.draft.items()]
+        layers = [layer for layer in layers if layer.before or layer.after]
         relations = (patch.requires, patch.conflicts)
         entry = Entry(
             patch.id, patch.summary, definition, versions, fitting.baselines, *relations, layers
@@ -144,12 +145,7 @@ class Plan:
         return self.stack.layer(layer.place, before, after)
 
     def _redo(self, entry: Entry, place: Place, file: File | None, changed: str) -> File | None:
-        (part,) = (
-            one for one in self.stack.definition(entry).parts if one.package == place.package
-        )
-        edits = [
-            one for one in part.edits_on(entry.baselines[part.package]) if one.path == place.path
-        ]
+        part, edits = self.stack.edits(entry, place)
         pins = part.pins(edits[0])
         if pins and hash_of(file) not in pins:
             message = f"{entry.id} now lies on a {place.path} that it was not tested on."

@@ -18,7 +18,7 @@ from nxpatch.patching.model import Edit, Part, Patch
 from nxpatch.patching.placement import Placed, Placer, is_test_or_doc
 from nxpatch.patching.state import listing
 from nxpatch.report.errors import BadInput
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, Level
 from nxpatch.target.distributions import normalise
 
 MAX_EDITS = 10_000
@@ -58,13 +58,13 @@ class Folder:
     def load(self, installs: Installs, patched: Collection[Place]) -> Loaded:
         manifest = self.manifest
         parts = []
-        skipped: list[str] = []
+        diffs: list[Placed] = []
         for package in manifest.package:
             name = installed(installs, normalise(package.name)).name
             edits = [
                 replace(edit, only_on=change.only_on)
                 for change in package.change
-                for edit in self._edits(change, Placer(installs, name, patched), skipped)
+                for edit in self._edits(change, Placer(installs, name, patched), diffs)
             ]
             parts.append(Part(name, edits, package.versions, package.baseline))
         patch = Patch(
@@ -75,12 +75,12 @@ class Folder:
             manifest.requires,
             manifest.conflicts,
         )
-        return _finish(patch, skipped)
+        return _finish(patch, diffs)
 
-    def _edits(self, change: Change, placer: Placer, skipped: list[str]) -> Iterator[Edit]:
+    def _edits(self, change: Change, placer: Placer, diffs: list[Placed]) -> Iterator[Edit]:
         if change.diff:
             placed = _place(self.content(change), public(change.diff), placer)
-            skipped += placed.skipped
+            diffs.append(placed)
             for edits in placed.edits.values():
                 yield from edits
         elif change.file:
@@ -90,7 +90,7 @@ class Folder:
             text = to_text(self.content(change).removeprefix(codecs.BOM_UTF8))
             if not text.strip():
                 raise BadInput("input.invalid", self.id, f"{change.append} of {self.id} is empty.")
-            text = text.replace("\r\n", "\n")
+            text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
             yield Edit(change.path, "append", text, executable=change.executable)
         else:
             yield Edit(change.path, "delete")
@@ -113,7 +113,7 @@ class Diff:
             installed(installs, self.package)
         placed = _place(self.data, self.name, Placer(installs, self.package, patched))
         parts = [Part(package, edits) for package, edits in placed.edits.items()]
-        return _finish(Patch(self.id, self.summary, parts), placed.skipped)
+        return _finish(Patch(self.id, self.summary, parts), [placed])
 
 
 Source = Folder | Diff
@@ -138,15 +138,22 @@ def _check_size(edits: int, name: str) -> None:
         raise BadInput("input.too-large", name, message)
 
 
-def _finish(patch: Patch, skipped: list[str]) -> Loaded:
+def _finish(patch: Patch, diffs: list[Placed]) -> Loaded:
     _check_size(sum(len(part.edits) for part in patch.parts), patch.id)
-    paths = list(dict.fromkeys(skipped))
-    if not paths:
-        return patch, []
-    lines = "".join(f"\n  {path}" for path in paths)
-    message = f"{patch.id}: skipped, as not part of an installed package:{lines}"
-    code = any(_is_code(path) for path in paths)
-    return patch, [Finding("patch.skipped-files", "warning" if code else "info", patch.id, message)]
+    notes = []
+    if skipped := list(dict.fromkeys(path for placed in diffs for path in placed.skipped)):
+        lines = "".join(f"\n  {path}" for path in skipped)
+        message = f"{patch.id}: skipped, as not part of an installed package:{lines}"
+        level: Level = "warning" if any(map(_is_code, skipped)) else "info"
+        notes.append(Finding("patch.skipped-files", level, patch.id, message))
+    if empty := [path for placed in diffs for path in placed.taken_as_empty]:
+        message = (
+            f"{patch.id} renames these from outside the package, without their content. "
+            f"They are taken to be empty:{listing(empty)}"
+        )
+        hint = "If they are not, make the diff with `git diff --no-renames`."
+        notes.append(Finding("diff.taken-as-empty", "warning", patch.id, message, hint))
+    return patch, notes
 
 
 def _is_code(path: str) -> bool:

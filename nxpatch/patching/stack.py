@@ -7,7 +7,7 @@ from typing import Protocol
 
 from nxpatch.patching.content import READABLE, File, hash_of, sha256
 from nxpatch.patching.ledger import Entry, Layer, Place, stacks
-from nxpatch.patching.model import Patch
+from nxpatch.patching.model import Edit, Part, Patch
 
 
 class Reader(Protocol):
@@ -28,7 +28,7 @@ class Stack:
         self.files: dict[Place, File | None] = {}  # what is to be on disk, where that may differ
         self.objects: dict[str, bytes] = {}
         self._reader = reader
-        self._definitions: dict[str, Patch] = {}
+        self._edits: dict[str, dict[Place, tuple[Part, list[Edit]]]] = {}
 
     def position(self, id: str) -> int | None:
         return next((at for at, entry in enumerate(self.entries) if entry.id == id), None)
@@ -47,12 +47,16 @@ class Stack:
         self.objects[digest] = data
         return digest
 
-    def definition(self, entry: Entry) -> Patch:
-        if entry.definition not in self._definitions:
+    def edits(self, entry: Entry, place: Place) -> tuple[Part, list[Edit]]:
+        """What an applied patch does to one file, from the stored copy of the patch."""
+        if entry.definition not in self._edits:
             file = self.saved(entry.definition)
             assert file is not None
-            self._definitions[entry.definition] = Patch.decode(file.data)
-        return self._definitions[entry.definition]
+            found = self._edits[entry.definition] = {}
+            for part in Patch.decode(file.data).parts:
+                for edit in part.edits_on(entry.baselines[part.package]):
+                    found.setdefault(Place(part.package, edit.path), (part, []))[1].append(edit)
+        return self._edits[entry.definition][place]
 
     def layer(self, place: Place, before: File | None, after: File | None) -> Layer:
         """Records one step, and keeps the bytes on both sides of it."""

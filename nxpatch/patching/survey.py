@@ -24,7 +24,8 @@ class Survey(NamedTuple):
 def take_survey(ledger: Ledger, installs: Installs) -> Survey:
     places = {layer.place for entry in ledger.entries for layer in entry.layers}
     hashes = {place: installs.hash(place) for place in places}
-    reinstalled = set()
+    # An editable install's checkout may be gone.
+    reinstalled = {place.package for place in places if installs.locate(place) is None}
     for name, stamp in ledger.stamps.items():
         install = installs.get(name)
         if not install or (install.version, install.contents) != (stamp.version, stamp.contents):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from nxpatch.patching import durable
 from nxpatch.patching.bytecode import bytecode_of
-from nxpatch.patching.content import File, hash_of, hash_on_disk
+from nxpatch.patching.content import File, hash_of, hash_on_disk, read_file
 from nxpatch.patching.journal import Journal, Step, recover
 from nxpatch.patching.store import Store
 
@@ -83,7 +82,8 @@ def _set_aside(step: Step) -> None:
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
-        shutil.copy2(step.path, step.aside, follow_symlinks=False)
+        if old := read_file(step.path):
+            durable.create(step.aside, old, step.path)
 
 
 def _swap(journal: Journal) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +24,8 @@ from nxpatch.patching.writes import Writes
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 from nxpatch.target.interpreter import Target
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextlib.contextmanager
@@ -56,7 +59,7 @@ class Workspace:
 
     def path(self, place: Place) -> Path:
         if place not in self._paths:
-            self._paths[place] = checked_path(self.installs, place)
+            self._paths[place] = checked_path(self.installs, place, patched=place in self.patched)
         return self._paths[place]
 
     def file(self, place: Place) -> File | None:
@@ -121,4 +124,5 @@ class Workspace:
             outcome = "Undoing it failed too; the next apply or revert will finish that."
         message = f"Writing failed: {error.strerror or error}. {outcome}\n  {subject}"
         id = "write.permission" if isinstance(error, PermissionError) else "write.failed"
-        return Stop(Finding(id, "error", subject, message))
+        hint = "Free some space, and run it again." if error.errno in _NO_SPACE else ""
+        return Stop(Finding(id, "error", subject, message, hint))

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from nxpatch.operations.apply import apply
@@ -43,6 +45,13 @@ class Demo:
         assert (report.exit_code, id in ids(report)) == (code, True), report.findings
         assert everything(self.site) == before
         return next(finding for finding in report.findings if finding.id == id)
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ def test_a_faulty_manifest_is_explained(demo, old, new, said):
 
 def test_a_patch_folder_saved_on_windows(demo):
     changes = [{"diff": "x.diff"}, {"path": "demo/core.py", "append": "tail"}]
-    folder = patch_folder(demo.work, "a", changes, {"x.diff": WIDE, "tail": "TAIL = 1\n"})
+    folder = patch_folder(demo.work, "a", changes, {"x.diff": WIDE, "tail": "TAIL = 1"})
     for path in folder.iterdir():
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     done(demo.apply(folder))

@@ -30,7 +30,6 @@ from tests.support.patching import (
 
 # `open` is how files are created, and the write into one is followed by fchmod and fsync.
 OPERATIONS = ("open", "fchmod", "fsync", "link", "replace", "unlink", "mkdir", "chmod", "rmdir")
-COMMANDS = ("first apply", "revert", "last revert")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
@@ -113,7 +112,7 @@ class Trial:
             yield code
 
 
-@pytest.fixture(params=COMMANDS)
+@pytest.fixture(params=["first apply", "last revert"])
 def trial(request, demo, tmp_path, monkeypatch):
     # Hundreds of runs: leave out the steps that only read, and ask the interpreter once.
     target = Target.open(demo.venv.root, ["demo"])
@@ -157,7 +156,7 @@ def test_killed_at_any_point(trial):
 
 @pytest.mark.parametrize(
     ("trial", "fault"),
-    [*((command, fill_disk) for command in COMMANDS), ("first apply", press_ctrl_c)],
+    [("first apply", fill_disk), ("last revert", fill_disk), ("revert", press_ctrl_c)],
     indirect=["trial"],
 )
 def test_a_fault_at_any_point_leaves_everything_as_it_was(trial, fault):

@@ -97,12 +97,13 @@ def test_a_pull_request_applies_as_it_is(demo, pull_request, command):
     "save",
     [
         lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\n", b"\r"),
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
         lambda data: b"$ git diff\n```diff\n" + data + b"```\n\n",
         lambda data: data.replace(b"\n \n", b"\n\n").replace(b"\n \n", b"\n\n"),
     ],
-    ids=["crlf", "bom", "both", "prompt and fence", "blank context trimmed"],
+    ids=["crlf", "cr", "bom", "both", "prompt and fence", "blank context trimmed"],
 )
 def test_however_it_was_saved(demo, pull_request, save):
     done(demo.apply_diff(save(git(pull_request, "diff", "start"))))
@@ -170,6 +171,26 @@ def test_tests_and_other_peoples_code_stay_out(demo):
     assert report.details["files"] == ["demo/core.py"]
     skipped = only(report, "patch.skipped-files")
     assert skipped.level == "warning" and skipped.message.split()[-4:] == added
+
+
+def test_added_code_is_not_taken_for_a_test_or_a_document(demo):
+    added = ["demo/contrib/a.py", "demo/prompt.md", "demo/test_utils.py"]
+    text = "".join(diff(path, None, "X = 1\n") for path in added)
+    text += diff("demo/README.md", "Not in\n", "the wheel\n")
+    assert done(demo.apply_diff(text)).details["files"] == added
+
+
+def test_renames_from_outside_the_package(demo, repo):
+    write(repo / "tests/__init__.py", "")
+    write(repo / "tools/helper.py", "HELP = 1\n")
+    commit(repo, "Outside")
+    git(repo, "mv", "tests/__init__.py", "src/demo/sub/__init__.py")
+    assert ids(done(demo.apply_diff(git(repo, "diff", "HEAD"))), "warning") == [
+        "diff.taken-as-empty"
+    ]
+    assert contents(demo.site / "demo") == contents(repo / "src/demo")
+    git(repo, "mv", "tools/helper.py", "src/demo/helper.py")
+    demo.refused("diff.unsupported", lambda: demo.apply_diff(git(repo, "diff", "HEAD")), code=2)
 
 
 def test_a_missing_source_file_is_a_conflict_and_not_skipped(demo):

@@ -56,6 +56,7 @@ class Installer:
         else:
             command = [venv.python, self._pip() / "pip", *words, "--disable-pip-version-check"]
         env = clean_env(UV_CACHE_DIR=self.cache, UV_LINK_MODE=self.link_mode, UV_OFFLINE=1)
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         run = subprocess.run(command, env=env, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr
 

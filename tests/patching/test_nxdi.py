@@ -1,13 +1,17 @@
 """What apply adds for NxDI: the hook guard and --verify, on the stand-in and on the real trees."""
 
 import os
+import re
 import shutil
 import signal
 
 import pytest
 
+from nxpatch.files.cache import cache_folder
 from nxpatch.operations import verify as verify_operation
+from nxpatch.patching.manifest import read_manifest
 from nxpatch.report.model import Finding, Report
+from tests.support.cli import ROOT
 from tests.support.patching import (
     WIDE,
     assert_record_is_true,
@@ -18,7 +22,9 @@ from tests.support.patching import (
     git,
     ids,
     only,
+    sha256,
     states,
+    write,
 )
 from tests.support.standin import BREAK_HOOK, PACKAGE, install_standin
 from tests.support.trees import install_tree, tree
@@ -115,3 +121,16 @@ def test_both_bundled_patches_on_the_fork_in_either_order(empty, order):
 def test_the_fork_with_both_bundled_patches_passes_verify(empty):
     install_tree(empty.venv, "fork-0.8").borrow("torch", "transformers")
     assert states(done(empty.apply(*BUNDLED, verify=True))) == dict.fromkeys(BUNDLED, "applied")
+
+
+def test_the_manuals_two_file_download_from_the_cache(empty):
+    install_tree(empty.venv, "wheel-0.8")
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/patches.md").read_text(), re.DOTALL)
+    folder = write(empty.work / "patch.toml", examples[-1]).parent
+    for change in read_manifest(folder).package[0].change:
+        data = (tree("fork-0.8").parent / change.path).read_bytes()
+        assert sha256(data) == change.sha256
+        write(cache_folder() / "downloads" / change.sha256, data)
+    done(empty.apply(folder))
+    assert sources(empty.site / PACKAGE.name) == sources(tree("wheel-0.8-fork-files"))
+    done(empty.apply("qwen3vl-batch"))

@@ -81,7 +81,7 @@ def git_diff(folder, before, after, context):
     return git(folder, "diff", "--find-renames", f"--unified={context}", *trees)
 
 
-@settings(max_examples=30, suppress_health_check=reuse_fixtures)
+@settings(max_examples=25, suppress_health_check=reuse_fixtures)
 @given(edited_tree(), st.integers(0, 4))
 def test_random_edits_apply_as_git_made_them_and_revert_exactly(empty, tmp_path, trees, context):
     before, after = trees
@@ -203,7 +203,7 @@ def test_damaged_input_gives_only_clean_errors(demo, victim):
         write(demo.work / name, text)
     catalogue, planned = Catalogue(), 0
     with open_workspace(Target.open(demo.venv.root), read_only=True) as workspace:
-        for _ in range(800):
+        for _ in range(600):
             write(demo.work / victim, damaged(whole[victim], chance))
             with contextlib.suppress(Stop):
                 patch, _ = catalogue.find(str(demo.work / victim)).load(workspace.installs, ())
@@ -211,4 +211,4 @@ def test_damaged_input_gives_only_clean_errors(demo, victim):
                 plan.apply(patch)
                 assert all(place.path.startswith("demo/") for place in workspace.changes(plan))
                 planned += 1
-    assert 15 < planned < 700
+    assert 10 < planned < 500

@@ -26,6 +26,7 @@ from tests.support.patching import (
     returning,
     sha256,
     states,
+    write,
 )
 
 
@@ -128,6 +129,24 @@ def test_a_file_put_back_by_hand_is_lost_and_revert_mends_record(demo):
     assert demo.states() == {"fix": "lost"}
     done(demo.revert("fix"))
     assert everything(demo.site) == before
+
+
+def test_a_deleted_module_that_was_the_whole_package_comes_back(empty):
+    empty.venv.install("single", "1", {"single.py": "X = 1\n"})
+    before = everything(empty.site)
+    done(empty.apply_diff(diff("single.py", "X = 1\n", None)))
+    done(empty.revert("fix"))
+    assert everything(empty.site) == before
+
+
+def test_an_editable_install_whose_checkout_is_gone(empty):
+    write(empty.work / "src/demo/core.py", CORE)
+    origin = {"url": (empty.work / "src").as_uri(), "dir_info": {"editable": True}}
+    empty.venv.install("demo", "1.0", {"demo.pth": str(empty.work / "src")}, origin)
+    done(empty.apply_diff(core_diff(1, 100)))
+    shutil.rmtree(empty.work)
+    assert empty.states() == {"fix": "lost"}
+    assert ids(done(empty.revert("fix"))) == ["patch.forgotten"]
 
 
 def test_an_uninstalled_package(demo):
