@@ -107,6 +107,7 @@ def test_a_neuron_config_is_read_in_every_form(dry, tmp_path):
         (TEXT, {"is_continuous_batching": False}, "batch 4 needs"),
         (TEXT, {"is_prefix_caching": True}, "cannot compile"),
         (TEXT, {"seq_len": "long"}, "whole number"),
+        (TEXT, {"fused_qkv": "false"}, "the text 'false'"),
         (TEXT, {"torch_dtype": "int8"}, "bfloat16"),
         (TEXT, "{'seq_len': 128}", "not valid JSON"),
     ],

@@ -75,6 +75,8 @@ def make_plan(model: Model, instance: Instance, recipes: Recipes, choices: Choic
     length = _agreed("max_model_len", choices.max_model_len, text)
     length = length or max(_default_length(model, settings, choices.tiny), 0, *choices.buckets)
     _check_keys(text, batch)
+    _check_switches(text)
+    _check_switches(vision)
     if max(choices.buckets, default=0) > length:
         message = f"--buckets goes beyond the model length of {length}."
         raise BadInput("usage", "--buckets", message, "Raise --max-model-len.")
@@ -160,6 +162,13 @@ def _check_keys(text: Mapping[str, Any], batch: int) -> None:
     if text.get("torch_dtype", _DTYPES[0]) not in _DTYPES:
         raise invalid(f"In {FLAG}, torch_dtype must be one of {', '.join(_DTYPES)}.")
     _count(text, "max_context_length", 1)
+
+
+def _check_switches(config: Mapping[str, Any]) -> None:
+    for key, value in config.items():
+        # NxDI would take the text "false" for true.
+        if isinstance(value, str) and value.lower() in ("true", "false", ""):
+            raise invalid(f"{key} is the text {value!r}.", "Write true or false, without quotes.")
 
 
 def _count(config: Mapping[str, Any], key: str, default: int) -> int:
