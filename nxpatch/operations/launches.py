@@ -21,6 +21,7 @@ from nxpatch.target.artifacts import Artifacts, read_artifacts
 
 MAX_BYTES = 1 << 20
 MAX_LAUNCHES = 200
+MAX_WORDS = 1000
 
 _INHERITED = ("NEURON_", "VLLM_", "DISABLE_NEURON_")
 _YAML_KEY = re.compile(r"^[\w-]{1,80}:(?: |$)", re.MULTILINE)
@@ -54,8 +55,9 @@ def read_launches(
             "vllm.entrypoints.openai.api_server` commands and vLLM's YAML config, but not Python."
         )
         raise BadInput("input.no-launch", name, message, _USAGE)
-    if len(launches) > MAX_LAUNCHES:
-        raise BadInput("input.too-large", name, f"{name} has over {MAX_LAUNCHES} launches.")
+    if len(launches) > MAX_LAUNCHES or any(len(one.arguments) > MAX_WORDS for one in launches):
+        limits = f"{MAX_LAUNCHES} launches, or {MAX_WORDS} arguments in one"
+        raise BadInput("input.too-large", name, f"{name} is over the limit of {limits}.")
     return launches
 
 
@@ -106,6 +108,8 @@ def _parse_yaml(text: str, name: str) -> Mapping[str, Any]:
         message = f"{name} is not a vLLM config, which has lines such as `max-num-seqs: 4`."
         hint = f"For a Kubernetes or Compose file, give the command itself:\n{_USAGE}"
         raise BadInput("input.no-launch", name, message, hint)
+    if len(config) > MAX_WORDS:
+        raise BadInput("input.too-large", name, f"{name} is over the limit of {MAX_WORDS} keys.")
     return config
 
 

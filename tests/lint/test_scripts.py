@@ -135,6 +135,8 @@ def test_each_launch_is_judged_and_named_by_its_line(tmp_path):
         (f"{CORES}=0-1\n{SERVE}", "launch.not-exported"),
         (f"{SERVE} --host 'open", "input.invalid"),
         ("A=xx\n" + 'A="$A$A"\n' * 40 + SERVE, "input.invalid"),
+        (SERVE + " x" * 1000, "input.too-large"),
+        (f"{SERVE}\n" * 201, "input.too-large"),
         ("$(" * 200, "input.invalid"),
         ("pip install -e neuronx-distributed-inference/", "input.no-launch"),
         (f"# {SERVE}", "input.no-launch"),

@@ -18,6 +18,7 @@ Condition = bool | int | str | list[bool | int | str]
 
 _FIELD = re.compile(r"\{([\w$-][\w.-]{0,100})\}")
 _RANGE = ("<", ">", "==", "!=")
+_MOST_KEYS = 50
 _EACH = "{each}"
 
 
@@ -138,9 +139,9 @@ def _breaches(rule: LaunchRule, value: Any, limit: Any) -> Iterator[dict[str, An
     if rule.kind == "combination":
         yield {}
     elif rule.kind == "known-keys":
-        for key in value if isinstance(value, dict) else ():
-            if key not in rule.keys:
-                yield {"key": key, "near": _near(key, rule.keys)}
+        strange = [key for key in value if key not in rule.keys] if isinstance(value, dict) else []
+        for key in strange[:_MOST_KEYS]:
+            yield {"key": key, "near": _near(key, rule.keys)}
     elif rule.kind == "equal":
         if not _same(value, limit):
             yield {"value": _number(value) if isinstance(value, list) else value, "limit": limit}
