@@ -11,7 +11,11 @@ from nxpatch.files.toml import read_toml
 from nxpatch.operations.explain import load_signatures
 
 SIGNATURES = load_signatures()
-EXAMPLES = read_toml(Path(__file__).with_name("examples.toml"))
+EXAMPLES = {
+    id: example
+    for path in Path(__file__).with_name("examples").glob("*.toml")
+    for id, example in read_toml(path).items()
+}
 each_signature = pytest.mark.parametrize("signature", SIGNATURES, ids=lambda one: one.id)
 
 

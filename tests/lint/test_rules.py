@@ -20,7 +20,11 @@ from nxpatch.target.instances import find_instance
 from tests.support.launches import SOUND, write_artifacts
 
 BOOK = load_rulebook()
-EXAMPLES = read_toml(Path(__file__).with_name("examples.toml"))
+EXAMPLES = {
+    id: example
+    for path in Path(__file__).with_name("examples").glob("*.toml")
+    for id, example in read_toml(path).items()
+}
 
 
 @pytest.fixture(autouse=True)
