@@ -17,9 +17,8 @@ from nxpatch.files.text import read_text
 from nxpatch.operations.matrix import load_matrix
 from nxpatch.report.errors import Stop
 from nxpatch.target.distributions import normalise
-from nxpatch.target.environment import COLLECTIVES, PLUGIN, RUNTIME
+from nxpatch.target.environment import COLLECTIVES, PLUGIN, RUNTIME, TORCH_BUILDS
 
-_TORCH_BUILDS = ("torch-neuronx", "libtorch-neuronx-lite")
 # From this SDK on, the manifest's torch-xla rows do not describe what NxDI runs on.
 _TORCH_XLA_MISLEADS_SINCE = (2, 22)
 
@@ -41,7 +40,7 @@ def _release(entry: dict, matrix: Matrix) -> Release:
         if name in packages and not misleading and not leftover:
             packages[name].add(version)
             pythons.update(row.get("supported_python_versions", ()))
-    torch = {".".join(v.split(".")[:2]) for name in _TORCH_BUILDS for v in packages[name]}
+    torch = {".".join(v.split(".")[:2]) for name in TORCH_BUILDS for v in packages[name]}
     return Release(
         sdk,
         {name: sorted(versions, key=numbers) for name, versions in packages.items() if versions},

@@ -46,7 +46,10 @@ def _judge_location(stack: Stack, package: Package) -> Iterator[Finding]:
         # A venv may deliberately hide a package of its base Python; within one folder, files mix.
         folders = {copy.partition(" in ")[2] for copy in package.copies}
         harmless = len(folders) == len(package.copies) and name not in stack.placements
-        yield Finding("package.duplicate", "warning" if harmless else "error", name, message, hint)
+        if harmless:
+            yield Finding("package.duplicate", "warning", name, f"{message}\nThe first is used.")
+        else:
+            yield Finding("package.duplicate", "error", name, message, hint)
     elif package.shadowed_by:
         message = (
             f"{name} {package.version} is installed, but Python imports another copy:\n"

@@ -1,4 +1,4 @@
-"""Judges what goes with an SDK without being part of it: vLLM, its plugin, transformers, Python."""
+"""Judges what goes with an SDK without being part of it: vLLM, plugin, torch, Python."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from nxpatch.compat.placement import is_version
 from nxpatch.compat.repair import expected_pairing, pinned_install, repair
 from nxpatch.compat.versions import numbers, satisfies
 from nxpatch.report.model import Finding
-from nxpatch.target.environment import NXDI, PLUGIN, Package
+from nxpatch.target.environment import NXDI, PLUGIN, TORCH_BUILDS, Package
 
 _NEEDS_A_PLUGIN = ">=0.10.2"
 
@@ -24,6 +24,7 @@ def judge_serving(stack: Stack) -> Iterator[Finding]:
     if "vllm" in packages and PLUGIN not in packages and numbers(packages["vllm"].version):
         yield from _judge_vllm_alone(stack, packages["vllm"])
     yield from _judge_transformers(stack, stack.release)
+    yield from _judge_torch(stack, stack.release)
     yield from _judge_python(stack, stack.release)
 
 
@@ -106,6 +107,20 @@ def _judge_transformers(stack: Stack, release: Release) -> Iterator[Finding]:
         )
         hint = repair(stack, "transformers")
         yield Finding("transformers.unlisted", "warning", "transformers", message, hint)
+
+
+def _judge_torch(stack: Stack, release: Release) -> Iterator[Finding]:
+    have = stack.environment.version("torch")
+    # Where a Neuron build of torch is in sight, a rule holds torch to that one's series.
+    if any(name in stack.placements for name in TORCH_BUILDS) or len(numbers(have)) < 2:
+        return
+    if release.torch and numbers(have)[:2] not in map(numbers, release.torch):
+        message = (
+            f"torch {have} is not listed for SDK {stack.sdk_name}, which is built for "
+            f"{', '.join(release.torch)}."
+        )
+        hint = pinned_install(stack, f"torch=={release.torch[-1]}.*")
+        yield Finding("torch.unlisted", "warning", "torch", message, hint, release.source)
 
 
 def _judge_python(stack: Stack, release: Release) -> Iterator[Finding]:

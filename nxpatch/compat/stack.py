@@ -11,7 +11,7 @@ from nxpatch.compat.serving import judge_serving
 from nxpatch.compat.system import judge_system
 from nxpatch.compat.versions import numbers, shared_length
 from nxpatch.report.model import Finding
-from nxpatch.target.environment import PLUGIN, Environment, is_system_package
+from nxpatch.target.environment import PLUGIN, TORCH_BUILDS, Environment, is_system_package
 
 
 def is_neuron_stack(stack: Stack) -> bool:
@@ -43,9 +43,9 @@ def _identity(stack: Stack, findings: list[Finding]) -> list[Finding]:
         message = "No package here has a version that tells which SDK this is."
         return [Finding("sdk.unknown", "skipped", "sdk", message, undecided=True)]
     agreeing = sum(stack.in_line(name) for name in stack.placements)
-    message = (
-        f"Neuron SDK {stack.sdk_name}, going by {agreeing} of {len(stack.placements)} packages."
-    )
+    packages = f"{len(stack.placements)} package{'s' if len(stack.placements) > 1 else ''}"
+    share = "" if agreeing == len(stack.placements) else f"{agreeing} of "
+    message = f"Neuron SDK {stack.sdk_name}, going by {share}{packages}."
     return [Finding("sdk.identified", "ok", "sdk", message, source=stack.release.source)]
 
 
@@ -67,8 +67,10 @@ def _expected(stack: Stack, name: str) -> str:
     if release and name == "transformers":
         return release.transformers.removeprefix("==").removeprefix("*")
     if release and name in ("torch", "torch-xla") and name not in stack.placements:
-        guides = ("libtorch-neuronx-lite", "torch-neuronx", "torch")
+        guides = (*TORCH_BUILDS, "torch")
         guide = next(filter(None, (numbers(stack.environment.version(n)) for n in guides)), ())
-        line = max(release.torch, key=lambda v: shared_length(numbers(v), guide), default="")
+        line = max(
+            reversed(release.torch), key=lambda v: shared_length(numbers(v), guide), default=""
+        )
         return line and f"{line}.*"
     return expected_version(stack, name)

@@ -40,8 +40,7 @@ def _missing(stack: Stack, name: str) -> Finding:
         hint = repair(stack, name) or "Install it from AWS's apt or yum repository."
         return Finding("runtime.missing", "error", name, message, hint)
     if environment.lacks(name):
-        state = "neither installed nor loaded" if name == DRIVER else "not installed"
-        reason = f"is {state} here"
+        reason = "is not installed or loaded here" if name == DRIVER else "is not installed here"
     elif environment.interpreter:
         reason = "is unknown without dpkg or rpm"
     else:

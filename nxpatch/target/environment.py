@@ -10,6 +10,7 @@ from nxpatch.target.distributions import Origin
 NXDI = "neuronx-distributed-inference"
 NXDI_MODULE = "neuronx_distributed_inference"
 PLUGIN = "vllm-neuron"
+TORCH_BUILDS = ("libtorch-neuronx-lite", "torch-neuronx")  # each starts with its torch's version
 DRIVER = "aws-neuronx-dkms"
 RUNTIME = "aws-neuronx-runtime-lib"
 COLLECTIVES = "aws-neuronx-collectives"

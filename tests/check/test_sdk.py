@@ -125,6 +125,7 @@ def test_a_stack_older_than_the_matrix_is_unknown():
         ({"vllm-neuron": "0.4.7"}, "warning", "vllm.unlisted", "vllm-neuron"),
         ({"vllm-neuron": None}, "warning", "vllm.no-plugin", "vllm-neuron"),
         ({"vllm": "0.9.1", "vllm-neuron": None}, "warning", "vllm.unlisted", "vllm"),
+        ({"torch": "2.13.0", "torch-neuronx": None}, "warning", "torch.unlisted", "torch"),
         ({"transformers": "4.58.0"}, "warning", "transformers.unlisted", "transformers"),
         (
             {"transformers-neuronx": "0.13.1315"},
