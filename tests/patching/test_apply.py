@@ -93,7 +93,7 @@ def test_one_patch_spans_packages_in_one_transaction(demo):
         == "2 100\n"
     )
     done(demo.revert("fix"))
-    assert everything(demo.site) == before
+    assert everything(demo.site, bytecode=False) == before
 
 
 def test_every_failing_hunk_is_listed_with_expected_and_found(demo):

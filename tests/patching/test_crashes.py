@@ -6,6 +6,8 @@ import os
 import resource
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +58,8 @@ def run_with_fault(action, number, fault, *, lasting=False, only=OPERATIONS):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for name in only:
             setattr(os, name, counted(getattr(os, name)))
+            if sys.version_info < (3, 11) and name in ("unlink", "mkdir", "chmod", "rmdir"):
+                setattr(Path._accessor, name, getattr(os, name))  # pathlib bound them on import
         code = action().exit_code
     except KeyboardInterrupt:
         code = 130

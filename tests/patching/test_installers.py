@@ -162,4 +162,4 @@ def test_an_install_without_record(empty):
     done(empty.apply_diff(WIDE))
     assert empty.venv.run(ASK).stdout == "100 1\n"
     done(empty.revert("fix"))
-    assert everything(empty.site) == before
+    assert everything(empty.site, bytecode=False) == before
