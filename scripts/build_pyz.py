@@ -23,9 +23,9 @@ if sys.version_info < (3, 10):
     sys.stderr.write("nxpatch needs Python 3.10 or newer to run it. Its target may be older.\\n")
     sys.exit(3)
 
-from nxpatch.cli.main import main
+from nxpatch.__main__ import run
 
-sys.exit(main())
+sys.exit(run())
 """
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
@@ -36,8 +36,8 @@ class _Parser(argparse.ArgumentParser):
         raise BadInput("usage", self.prog, message, f"{self.prog} --help")
 
 
-def build_parser(configured: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
-    """Only the `configured` commands are imported, which keeps start-up short."""
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """With `only`, no other command is imported, which keeps start-up short."""
     parser = _Parser(
         prog="nxpatch",
         description="Check, patch and verify NxDI and vLLM on AWS Inferentia and Trainium.",
@@ -47,10 +47,10 @@ def build_parser(configured: Collection[str] = COMMANDS) -> argparse.ArgumentPar
     about.add_options(parser, build_parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
-        )
-        if name in configured:
+        if only in (None, name):
+            command = commands.add_parser(
+                name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
+            )
             _module(name).configure(command)
             output.add_options(command)
     return parser
@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = words[0] if words and words[0] in COMMANDS else "nxpatch"
     args = output.requested_in(words)
     try:
-        args = build_parser([command]).parse_args(words)
+        args = build_parser(command if command in COMMANDS else None).parse_args(words)
         output.check_writable(args)
         report: Report = _module(command).run(args)
     except Stop as stop:

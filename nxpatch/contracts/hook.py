@@ -30,7 +30,7 @@ def check_hook(
     abridged = _Contract(Source(files, abridged_to=HOOK), mentioning)
     if abridged.findings and (whole := _Contract(Source(files), mentioning)).findings:
         return whole.findings
-    message = f"{HOOK} is bound and accepted wherever it is used, in {len(mentioning)} files."
+    message = f"{HOOK} is intact in the {len(mentioning)} files that use it."
     return [Finding("hook.intact", "ok", HOOK, message)]
 
 

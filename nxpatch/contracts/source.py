@@ -7,7 +7,6 @@ parsed with the functions that lack a given word emptied out.
 from __future__ import annotations
 
 import ast
-import functools
 import os
 import re
 import warnings
@@ -25,8 +24,12 @@ _FUNCTION = re.compile(r"\n((?: {4})?)def (\w+)\(.*(?:\n(?:\1[ )].*| *#.*| *$))*
 class Class(NamedTuple):
     path: str
     name: str
-    bases: tuple[str, ...]
+    header: str  # what stands in its parentheses
     offset: int
+
+    @property
+    def bases(self) -> list[str]:
+        return re.findall(r"(\w+)\s*(?:,|$)", re.sub("#.*", "", self.header))
 
 
 class Definition(NamedTuple):
@@ -73,10 +76,8 @@ class Source:
         self._classes: dict[str, list[Class]] = {}
         for path, text in files.items():
             for match in _CLASS.finditer("\n" + text):
-                bases = tuple(re.findall(r"(\w+)\s*(?:,|$)", re.sub("#.*", "", match[2] or "")))
-                self._classes.setdefault(match[1], []).append(
-                    Class(path, match[1], bases, match.start())
-                )
+                cls = Class(path, match[1], match[2] or "", match.start())
+                self._classes.setdefault(cls.name, []).append(cls)
 
     def module(self, path: str) -> ast.Module:
         """Raises SyntaxError."""
@@ -99,8 +100,11 @@ class Source:
         text = self.files.get(used_in, "")
         if name not in self._classes and (at := text.find(f" as {name}")) > 0:
             name = re.split(r"\W", text[max(at - 200, 0) : at])[-1]
+        namesakes = self._classes.get(name, [])
+        if len(namesakes) == 1:
+            return namesakes[0]
         return min(
-            self._classes.get(name, ()),
+            namesakes,
             key=lambda cls: (cls.path != used_in, f"{Path(cls.path).stem} import" not in text),
             default=None,
         )
@@ -115,20 +119,12 @@ class Source:
 
     def family(self, cls: Class) -> list[Class]:
         """The class and all that derive from it."""
+        everyone = [one for namesakes in self._classes.values() for one in namesakes]
         found = [cls]
         for known in found:
-            children = self._children.get(known.name, ())
+            children = [one for one in everyone if known.name in one.header]
             found += [c for c in children if c not in found and known in self.lineage(c)]
         return found
-
-    @functools.cached_property
-    def _children(self) -> dict[str, list[Class]]:
-        children: dict[str, list[Class]] = {}
-        for namesakes in self._classes.values():
-            for cls in namesakes:
-                for base in cls.bases:
-                    children.setdefault(base, []).append(cls)
-        return children
 
     def methods(self, classes: list[Class], name: str) -> Iterator[Definition]:
         """The method as each of these classes defines it itself, if it does."""

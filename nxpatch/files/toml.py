@@ -8,8 +8,6 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-import dacite
-
 from nxpatch.files.text import AnyPath, display_name, read_text
 from nxpatch.report.errors import BadInput
 
@@ -19,10 +17,6 @@ else:
     import tomli as tomllib
 
 T = TypeVar("T")
-
-_STRICT = dacite.Config(
-    strict=True, type_hooks={float: lambda n: float(n) if type(n) is int else n}
-)
 
 
 def read_toml(path: AnyPath, *, newest_format: int = 1) -> dict[str, Any]:
@@ -47,10 +41,15 @@ def check_format(number: object, name: str, newest: int) -> None:
 
 def build(cls: type[T], table: object, where: str) -> T:
     """Build a dataclass. Its `__post_init__` rejects a value by raising ValueError."""
+    import dacite
+
     if not isinstance(table, Mapping):
         raise BadInput("input.invalid", where, f"{where}: expected a table.")
+    config = dacite.Config(
+        strict=True, type_hooks={float: lambda n: float(n) if type(n) is int else n}
+    )
     try:
-        return dacite.from_dict(cls, table, _STRICT)
+        return dacite.from_dict(cls, table, config)
     except dacite.UnexpectedDataError as error:
         problem = "; ".join(_unknown_key(key, cls) for key in sorted(error.keys))
     except (dacite.DaciteError, ValueError, TypeError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import shlex
 from collections.abc import Collection, Iterator, Sequence
@@ -16,14 +17,14 @@ from nxpatch.compat.versions import satisfies
 from nxpatch.contracts.hook import HOOK, check_hook
 from nxpatch.files.text import AnyPath
 from nxpatch.operations.matrix import load_matrix
-from nxpatch.operations.reporting import operation
-from nxpatch.operations.stack import no_stack_in, read_pasted, read_stack
+from nxpatch.operations.reporting import open_target, operation
+from nxpatch.operations.stack import instance_name, no_stack_in, read_pasted
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, PatchStatus, Report, Table
 from nxpatch.target.environment import NXDI, NXDI_MODULE, Environment
 from nxpatch.target.interpreter import Target
-from nxpatch.target.live import MODULES
+from nxpatch.target.live import MODULES, read_environment
 
 _HOOK_PATCH = "tensor-capture-hook"
 _MOST_URGENT_LAST = ("ok", "skipped", "info", "warning", "error")
@@ -42,14 +43,15 @@ def check(
     strict: bool = False,
 ) -> Report:
     """Judge a live target, or the package listing in the file `listing`. Changes nothing."""
-    known = load_matrix(matrix)
+    known = functools.cache(lambda: load_matrix(matrix))
     if listing is None:
-        report = _check_target(known, python, instance, require, lock)
+        target = open_target(python, meanwhile=known)
+        report = _check_target(known(), target, instance, require, lock)
     elif require or lock is not None:
         message = "--require and --lock need a live target: a listing does not show patches."
         raise BadInput("usage", "--from", message)
     else:
-        report = _check_listing(known, listing, python, instance)
+        report = _check_listing(known(), listing, python, instance)
     findings = sorted(report.findings, key=lambda finding: _MOST_URGENT_LAST.index(finding.level))
     return replace(report, findings=findings, strict=strict).waiving(ignore)
 
@@ -74,14 +76,13 @@ def _check_listing(
 
 def _check_target(
     matrix: Matrix,
-    python: AnyPath | None,
+    target: Target,
     instance: str | None,
     require: Collection[str],
     lock: AnyPath | None,
 ) -> Report:
     names = [*matrix.package_names, "optimum-neuron"]
-    environment, target = read_stack(python=python, listing=None, instance=instance, names=names)
-    assert target is not None
+    environment = read_environment(target, names, instance=instance_name(instance))
     stack = identify(environment, matrix)
     patched = inspect(target)
     findings = [*patched.findings, *_required(target, patched.patches, require)]

@@ -53,7 +53,7 @@ def name_target(label: str) -> None:
     _target_label.set(label)
 
 
-def open_target(python: AnyPath | None) -> Target:
-    target = Target.open(python, MODULES.values())
+def open_target(python: AnyPath | None, meanwhile: Callable[[], object] | None = None) -> Target:
+    target = Target.open(python, MODULES.values(), meanwhile)
     name_target(target.label)
     return target

@@ -27,7 +27,7 @@ def read_stack(
     if listing is not None:
         return read_pasted(listing, python=python, instance=instance)[0], None
     target = open_target(python)
-    return read_environment(target, names, instance=_instance_name(instance)), target
+    return read_environment(target, names, instance=instance_name(instance)), target
 
 
 def read_pasted(
@@ -42,7 +42,7 @@ def read_pasted(
     name_target(label)
     pasted = read_listing(read_text(listing), label)
     host = pasted.environment.host
-    host = replace(host, instance=_instance_name(instance) or host.instance)
+    host = replace(host, instance=instance_name(instance) or host.instance)
     return replace(pasted.environment, host=host), pasted.findings
 
 
@@ -58,5 +58,5 @@ def no_stack_in(*words: str) -> Finding:
     return Finding("stack.none", "skipped", "stack", message, hint, undecided=True)
 
 
-def _instance_name(instance: str | None) -> str:
+def instance_name(instance: str | None) -> str:
     return "" if instance is None else find_instance(instance).name

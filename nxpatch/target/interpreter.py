@@ -8,14 +8,16 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath
 from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.report.model import indented
 from nxpatch.target import distributions
 from nxpatch.target.distributions import Distribution
 
@@ -33,10 +35,18 @@ class Target:
     _modules: dict[str, Path | None]
 
     @classmethod
-    def open(cls, python: AnyPath | None = None, modules: Iterable[str] = ()) -> Target:
-        """Ask the interpreter about itself. Naming `modules` now saves `locate` a second run."""
+    def open(
+        cls,
+        python: AnyPath | None = None,
+        modules: Iterable[str] = (),
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Target:
+        """Ask the interpreter about itself, and call `meanwhile` while it starts.
+
+        Naming `modules` now saves `locate` a second run.
+        """
         interpreter = find_interpreter(python)
-        answer = _probe(interpreter, modules)
+        answer = _probe(interpreter, modules, meanwhile)
         return cls(
             interpreter,
             python is not None,
@@ -95,27 +105,32 @@ def find_interpreter(python: AnyPath | None) -> Path:
     )
 
 
-def _probe(python: Path, modules: Iterable[str]) -> dict[str, Any]:
+def _probe(
+    python: Path, modules: Iterable[str], meanwhile: Callable[[], object] | None = None
+) -> dict[str, Any]:
     names = [name for name in modules if name.isidentifier()]
+    command = [str(python), "-B", str(bundled("payloads/probe.py")), *names]
     try:
-        run = subprocess.run(
-            [python, "-B", bundled("payloads/probe.py"), *names],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
+        process = subprocess.Popen(
+            command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, errors="replace"
         )
     except OSError as error:
         message = f"Cannot run {python}: {error.strerror}."
         raise BadInput("target.not-python", "--python", message) from None
-    except subprocess.TimeoutExpired:
-        message = f"{python} did not start within {_PROBE_SECONDS} s."
-        raise CannotTell("target.no-answer", "--python", message) from None
-    for line in run.stdout.splitlines():
+    with process:
+        try:
+            if meanwhile:
+                meanwhile()
+            output, errors = process.communicate(timeout=_PROBE_SECONDS)
+        except subprocess.TimeoutExpired:
+            message = f"{python} did not start within {_PROBE_SECONDS} s."
+            raise CannotTell("target.no-answer", "--python", message) from None
+        finally:
+            process.kill()
+    for line in output.splitlines():
         if line.startswith(_MARKER):
             return dict(ast.literal_eval(line.removeprefix(_MARKER)))
-    said = "".join(f"\n  {line}" for line in run.stderr.strip().splitlines()[-1:])
+    said = indented(errors.strip().splitlines()[-1:])
     message = f"{python} did not answer as Python 3.8 or newer does.{said}"
     raise BadInput("target.not-python", "--python", message)
 

@@ -4,7 +4,7 @@ import pytest
 
 from nxpatch.operations.stack import no_stack_in
 from nxpatch.target import discovery
-from tests.support.cli import nxpatch
+from tests.support.cli import ROOT, nxpatch
 from tests.support.stacks import NXDI, SDK_2_28, SDK_2_29, install_stack
 from tests.support.standin import install_standin
 from tests.support.venvs import Venv
@@ -70,6 +70,10 @@ def test_a_waived_finding_stays_visible():
 
 def test_what_was_not_checked_cannot_be_waived():
     assert pasted({"numpy": "2.1.0"}, "--ignore", "stack.none").code == 3
+
+
+def test_the_bundled_matrix_passes_the_checks_of_a_teams():
+    assert pasted(SDK_2_28, "--matrix", ROOT / "compat_matrix.toml").code == 0
 
 
 def test_a_team_adds_releases_and_rules(tmp_path, venv):
