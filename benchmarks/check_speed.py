@@ -6,12 +6,10 @@ nxpatch is built and installed as a user would have it, since the development en
 start-up hooks would be counted against it.
 """
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -23,6 +21,14 @@ from tests.support.venvs import Venv
 
 ROUNDS = 21
 SIZES = (250, 2500)
+LAUNCHER = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+start = time.perf_counter()
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(pid, 0)
+print(status, (time.perf_counter() - start) * 1000, usage.ru_maxrss / 1024)
+"""
 
 
 def serving_venv(folder, size):
@@ -38,11 +44,11 @@ def serving_venv(folder, size):
 
 def measure(command):
     """Milliseconds, and the peak memory in MB of the largest process."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return (time.perf_counter() - start) * 1000, usage.ru_maxrss / 1024
+    # From a small process, because a child's peak starts at the size of its parent.
+    launcher = [sys.executable, "-I", "-S", "-c", LAUNCHER]
+    status, ms, mb = subprocess.check_output([*launcher, *command], text=True).split()
+    assert status == "0", command
+    return float(ms), float(mb)
 
 
 def commands_for(venv, tool, pyz):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nxpatch.cli import about, output
-from nxpatch.operations.reporting import stopped
+from nxpatch.operations.reporting import Interrupted, stopped
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Report
 
@@ -32,6 +34,11 @@ _INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            **options, epilog=_EXIT_CODES, allow_abbrev=False, formatter_class=output.help_formatter
+        )
+
     def error(self, message: str) -> NoReturn:
         raise BadInput("usage", self.prog, message, f"{self.prog} --help")
 
@@ -41,16 +48,12 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nxpatch",
         description="Check, patch and verify NxDI and vLLM on AWS Inferentia and Trainium.",
-        epilog=_EXIT_CODES,
-        allow_abbrev=False,
     )
     about.add_options(parser, build_parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         if only in (None, name):
-            command = commands.add_parser(
-                name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
-            )
+            command = commands.add_parser(name, help=summary, description=summary)
             _module(name).configure(command)
             output.add_options(command)
     return parser
@@ -63,13 +66,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = build_parser(command if command in COMMANDS else None).parse_args(words)
         output.check_writable(args)
+        _treat_signals_as_ctrl_c()
         report: Report = _module(command).run(args)
     except Stop as stop:
         report = stopped(command, stop)
-    except KeyboardInterrupt:
-        output.deliver(stopped(command, CannotTell("interrupted", command, "Interrupted.")), args)
+    except KeyboardInterrupt as interrupt:
+        report = stopped(command, CannotTell("interrupted", command, "Interrupted."))
+        target = interrupt.target if isinstance(interrupt, Interrupted) else ""
+        output.deliver(replace(report, target=target), args)
         return _INTERRUPTED
     return output.deliver(report, args)
+
+
+def _treat_signals_as_ctrl_c() -> None:
+    """So that a cancelled CI job cleans up. What nohup ignores stays ignored."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _module(command: str) -> ModuleType:

@@ -12,7 +12,11 @@ from typing import TextIO
 
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Report
-from nxpatch.report.text import render_text
+from nxpatch.report.text import WIDTH, render_text
+
+
+def help_formatter(prog: str) -> argparse.HelpFormatter:
+    return argparse.HelpFormatter(prog, width=WIDTH)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +29,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def requested_in(words: Sequence[str]) -> argparse.Namespace:
     """The report options alone, so that even a usage error comes in the right format."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser = argparse.ArgumentParser(
+        add_help=False, allow_abbrev=False, exit_on_error=False, formatter_class=help_formatter
+    )
     add_options(parser)
     try:
         return parser.parse_known_args(words)[0]

@@ -12,6 +12,7 @@ from nxpatch.contracts.source import Definition, Source, read_package
 from nxpatch.report.model import Finding
 
 HOOK = "tensor_capture_hook"
+HOOK_PATCH = "tensor-capture-hook"  # the bundled patch that repairs it
 
 # generate() hands whatever this method returns to the forward of the model that it wraps.
 _ADAPTER_METHOD = "prepare_inputs_for_generation"

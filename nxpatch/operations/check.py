@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from nxpatch.compat.advice import advise
-from nxpatch.compat.identify import Stack, identify
-from nxpatch.compat.matrix import Matrix
-from nxpatch.compat.repair import repair
-from nxpatch.compat.stack import installed_and_expected, is_neuron_stack, judge_stack
-from nxpatch.compat.versions import satisfies
-from nxpatch.contracts.hook import HOOK, check_hook
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.matrix import load_matrix
 from nxpatch.operations.reporting import open_target, operation
-from nxpatch.operations.stack import instance_name, no_stack_in, read_pasted
-from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
-from nxpatch.report.model import Finding, PatchStatus, Report, Table
-from nxpatch.target.environment import NXDI, NXDI_MODULE, Environment
-from nxpatch.target.interpreter import Target
-from nxpatch.target.live import MODULES, read_environment
+from nxpatch.report.model import Report
 
-_HOOK_PATCH = "tensor-capture-hook"
+if TYPE_CHECKING:
+    from nxpatch.compat.matrix import Matrix
+
 _MOST_URGENT_LAST = ("ok", "skipped", "info", "warning", "error")
 
 
@@ -43,118 +31,25 @@ def check(
     strict: bool = False,
 ) -> Report:
     """Judge a live target, or the package listing in the file `listing`. Changes nothing."""
-    known = functools.cache(lambda: load_matrix(matrix))
-    if listing is None:
-        target = open_target(python, meanwhile=known)
-        report = _check_target(known(), target, instance, require, lock)
-    elif require or lock is not None:
+    if listing is not None and (require or lock is not None):
         message = "--require and --lock need a live target: a listing does not show patches."
         raise BadInput("usage", "--from", message)
+
+    # Loading the rules takes as long as the target's interpreter needs to start, so they overlap.
+    @functools.cache
+    def load() -> Matrix:
+        import nxpatch.operations.checking  # noqa: F401
+        from nxpatch.operations.matrix import load_matrix
+
+        return load_matrix(matrix)
+
+    target = open_target(python, meanwhile=load) if listing is None else None
+    from nxpatch.operations.checking import check_listing, check_target
+
+    if target is not None:
+        report = check_target(load(), target, instance, require, lock)
     else:
-        report = _check_listing(known(), listing, python, instance)
+        assert listing is not None
+        report = check_listing(load(), listing, python, instance)
     findings = sorted(report.findings, key=lambda finding: _MOST_URGENT_LAST.index(finding.level))
     return replace(report, findings=findings, strict=strict).waiving(ignore)
-
-
-def _check_listing(
-    matrix: Matrix, listing: AnyPath, python: AnyPath | None, instance: str | None
-) -> Report:
-    environment, understood = read_pasted(listing, python=python, instance=instance)
-    stack = identify(environment, matrix)
-    findings = list(understood)
-    if any(finding.undecided for finding in understood):
-        return Report("check", findings=findings)
-    if not is_neuron_stack(stack):
-        return Report("check", findings=[*findings, _no_stack_in_listing()])
-    findings += judge_stack(stack, environment)
-    findings += advise(stack, (), lambda *_: None, lambda *words: shlex.join(["nxpatch", *words]))
-    if not environment.lacks(NXDI):
-        message = f"{HOOK} and patches cannot be seen in a listing."
-        findings.append(Finding("hook.not-checked", "skipped", HOOK, message))
-    return _report(stack, environment, findings)
-
-
-def _check_target(
-    matrix: Matrix,
-    target: Target,
-    instance: str | None,
-    require: Collection[str],
-    lock: AnyPath | None,
-) -> Report:
-    names = [*matrix.package_names, "optimum-neuron"]
-    environment = read_environment(target, names, instance=instance_name(instance))
-    stack = identify(environment, matrix)
-    patched = inspect(target)
-    findings = [*patched.findings, *_required(target, patched.patches, require)]
-    patches = list(patched.patches)
-    if lock is not None:
-        from nxpatch.operations.lock import drift_from
-
-        findings += drift_from(lock, target, environment, patched)
-    if is_neuron_stack(stack):
-        recorded = {patch.id for patch in patches}
-        findings = judge_stack(stack, environment) + findings + _hook(stack, target)
-        findings += advise(stack, recorded, lambda *file: _hash(target, *file), target.command)
-    else:
-        findings.append(no_stack_in("check"))
-    wanted = [f.subject for f in findings if f.id in ("patch.suggested", "patch.required")]
-    unrecorded = dict.fromkeys(id for id in wanted if all(id != patch.id for patch in patches))
-    patches += [PatchStatus(id, "not-applied") for id in unrecorded]
-    return replace(_report(stack, environment, findings), patches=patches)
-
-
-def _report(stack: Stack, environment: Environment, findings: list[Finding]) -> Report:
-    rows = installed_and_expected(stack) if is_neuron_stack(stack) else []
-    cells = [(row["name"], row["installed"] or "?", row["expected"] or "-") for row in rows]
-    details = {
-        "sdk": [release.sdk for release in stack.candidates] if rows else [],
-        "packages": rows,
-        "python": environment.python,
-        "instance": environment.host.instance,
-        "matrix_date": stack.matrix.date,
-    }
-    sections = [Table(("package", "installed", "expected"), cells)] if rows else []
-    return Report("check", findings=findings, details=details, sections=sections)
-
-
-def _required(
-    target: Target, patches: Sequence[PatchStatus], require: Collection[str]
-) -> Iterator[Finding]:
-    states = {patch.id: patch.state for patch in patches}
-    for id in dict.fromkeys(require):
-        if (state := states.get(id, "not-applied")) != "applied":
-            message = f"{id} is required, but it is {state.replace('-', ' ')}."
-            yield Finding("patch.required", "error", id, message, target.command("apply", id))
-
-
-def _hook(stack: Stack, target: Target) -> list[Finding]:
-    if NXDI not in stack.environment.packages:
-        return []
-    package_dir = target.locate([NXDI_MODULE])[NXDI_MODULE]
-    if package_dir is None or not package_dir.is_dir():
-        message = f"NxDI's source was not found, so {HOOK} was not checked."
-        return [Finding("hook.not-checked", "skipped", HOOK, message)]
-    findings = check_hook(package_dir)
-    if not any(finding.level == "error" for finding in findings):
-        return findings
-    restore = repair(stack, NXDI, reinstall=True)
-    findings[-1] = replace(findings[-1], hint=restore and f"Go back to AWS's wheel:\n{restore}")
-    if satisfies(stack.environment.version(NXDI), ">=0.7,<0.10"):
-        message = f"If NxDI must run from source, {_HOOK_PATCH} repairs the hook."
-        hint = target.command("apply", _HOOK_PATCH)
-        findings.append(Finding("patch.suggested", "info", _HOOK_PATCH, message, hint))
-    return findings
-
-
-def _hash(target: Target, package: str, path: str) -> str | None:
-    module = MODULES.get(package, package.replace("-", "_"))
-    folder = target.locate([module])[module]
-    if folder is None or not (folder / path).is_file():
-        return None
-    return hashlib.sha256((folder / path).read_bytes()).hexdigest()
-
-
-def _no_stack_in_listing() -> Finding:
-    message = "The listing names no Neuron package, so there is no stack to judge."
-    hint = "Give it the output of `pip list` from the serving venv."
-    return Finding("stack.none", "skipped", "stack", message, hint, undecided=True)

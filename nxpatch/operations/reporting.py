@@ -19,6 +19,12 @@ P = ParamSpec("P")
 _target_label: ContextVar[str] = ContextVar("target_label", default="")
 
 
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+
+
 def operation(command: str) -> Callable[[Callable[P, Report]], Callable[P, Report]]:
     """Turn a Stop into a report, and give any report the name of its target."""
 
@@ -30,6 +36,8 @@ def operation(command: str) -> Callable[[Callable[P, Report]], Callable[P, Repor
                 report = function(*args, **kwargs)
             except Stop as stop:
                 report = stopped(command, stop)
+            except KeyboardInterrupt:
+                raise Interrupted(_target_label.get()) from None
             except OSError as error:
                 subject = str(error.filename or command)
                 message = f"{subject}: {error.strerror or error}."

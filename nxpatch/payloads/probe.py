@@ -6,7 +6,10 @@ if not getattr(sys.flags, "safe_path", False):
     del sys.path[0]
 
 import os
-from importlib.machinery import ModuleSpec
+
+TYPE_CHECKING = False  # importing typing would add a quarter to this script's time
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
 
 
 def find(name: str) -> "ModuleSpec | None":
@@ -34,4 +37,5 @@ answer = {
     "modules": {name: location(name) for name in sys.argv[1:]},
 }
 # A .pth file may print too, so the answer has a marked line of its own.
-print("\nnxpatch-probe " + ascii(answer))
+print("\nnxpatch-probe " + ascii(answer), flush=True)
+os._exit(0)  # nor may it keep the process alive with a thread or an exit handler

@@ -55,6 +55,16 @@ def test_an_unwritable_report_stops_a_change_before_it_starts(venv, tmp_path):
     assert venv.snapshot() == before
 
 
+def test_sigterm_gives_a_report_that_names_the_target(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    command = [sys.executable, "-m", "nxpatch", "check", "--format", "json", "--from"]
+    process = subprocess.Popen([*command, tmp_path / "pipe"], stdout=subprocess.PIPE)
+    with open(tmp_path / "pipe", "w"):
+        process.terminate()
+        document = json.loads(process.communicate()[0])
+    assert (process.returncode, document["target"]) == (130, str(tmp_path / "pipe"))
+
+
 def on_a_terminal(**env):
     reader, writer = pty.openpty()
     command = [sys.executable, "-m", "nxpatch", "check", "--from", LISTING]
