@@ -135,6 +135,10 @@ def _vet_artifacts(folder: str) -> Iterator[Finding]:
 
 def _write(path: Path, text: str) -> None:
     try:
+        if path.is_file() and not _replaceable(path):
+            message = f"{path} exists and is not a lock file, so it was left as it is."
+            hint = "Name another file, or remove this one. The target is named with --python."
+            raise BadInput("output.unwritable", str(path), message, hint)
         is_new = not path.exists()
         path.write_text(text, encoding="utf-8")
         if is_new:
@@ -142,6 +146,13 @@ def _write(path: Path, text: str) -> None:
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror}."
         raise BadInput("output.unwritable", str(path), message) from None
+
+
+def _replaceable(path: Path) -> bool:
+    """Empty, or a lock, even a damaged one. `lock /opt/venv/bin/python` is an easy slip."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    return not start or b'"artifacts":' in start  # a lock's first key
 
 
 def _read(file: AnyPath) -> Record:

@@ -145,3 +145,15 @@ def test_the_loaded_driver_is_compared_with_the_baked_one(
 ):
     baked = Record("3.12.3", {}, {DRIVER: packaged} if packaged else {}, loaded_then, {}, {})
     assert judge_driver(baked, loaded_now, on_neuron_host=on_neuron_host).level == level
+
+
+def test_only_a_lock_or_an_empty_file_is_written_over(locked, venv, tmp_path):
+    notes, old = tmp_path / "notes.json", tmp_path / "nxpatch.lock"
+    notes.write_text('{"mine": 1}')
+    assert nxpatch("lock", notes, "--python", venv.root).code == 2
+    assert notes.read_text() == '{"mine": 1}'
+    whole = old.read_text()
+    for remains in (whole, whole[:40], ""):
+        old.write_text(remains)
+        assert nxpatch("lock", old, "--python", venv.root).code == 0
+        assert old.read_text() == whole
