@@ -77,32 +77,32 @@ def name_sdks(releases: Iterable[Release]) -> str:
 def _is_placeholder(
     package: Package, placements: dict[str, Placement], environment: Environment, matrix: Matrix
 ) -> bool:
-    stubs = [rule.placeholders.get(package.name, "") for rule in matrix.rules]
-    have = numbers(package.version)
-    if package.origin != "wheel" or not have:
-        return False
-    if not any(stub and compare(have, numbers(stub)) == 0 for stub in stubs):
+    if not _has_a_stubs_version(package, matrix):
         return False
     own = placements.get(package.name)
     if own is None or own.fit != "listed":
         return True
     # A real release has this version too, so the company that it keeps decides.
-    others = [other for other in _voters(placements) if other is not own and other.fit == "listed"]
-    if not others:
-        return environment.complete
-    return not any(other.within(release) for other in others for release in own.releases)
+    company = [p for name, p in placements.items() if p is not own and not is_system_package(name)]
+    if listed := [other for other in company if other.fit == "listed"]:
+        return not any(other.within(release) for other in listed for release in own.releases)
+    return environment.complete or any(_has_a_stubs_version(p.package, matrix) for p in company)
 
 
-def _voters(placements: dict[str, Placement]) -> list[Placement]:
-    return [
-        p for name, p in placements.items() if name not in _LOOSE and not is_system_package(name)
-    ]
+def _has_a_stubs_version(package: Package, matrix: Matrix) -> bool:
+    stubs = [rule.placeholders.get(package.name, "") for rule in matrix.rules]
+    have = numbers(package.version)
+    if package.origin != "wheel" or not have:
+        return False
+    return any(stub and compare(have, numbers(stub)) == 0 for stub in stubs)
 
 
 def _elect(
     placements: dict[str, Placement], environment: Environment, matrix: Matrix
 ) -> list[Release]:
-    voters = _voters(placements)
+    voters = [
+        p for name, p in placements.items() if name not in _LOOSE and not is_system_package(name)
+    ]
     loose = [placements[name] for name in _LOOSE if name in placements]
     system = [p for name, p in placements.items() if is_system_package(name)]
     electorate = voters or [p for p in loose if p.package.name == PLUGIN] or system

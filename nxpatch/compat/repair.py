@@ -68,9 +68,8 @@ def pip(stack: Stack, *words: str) -> str:
 
 
 def _system_command(stack: Stack, name: str, version: str) -> str:
-    # rpm puts "_" before the build hash, where dpkg puts "-".
     packages = stack.environment.packages.values()
-    if any("_" in package.version for package in packages if is_system_package(package.name)):
+    if any(_from_rpm(package.version) for package in packages if is_system_package(package.name)):
         command = shlex.join(["sudo", "dnf", "install", f"{name}-{version}*"])
     else:
         command = shlex.join(
@@ -81,3 +80,9 @@ def _system_command(stack: Stack, name: str, version: str) -> str:
         if name == DRIVER
         else command
     )
+
+
+def _from_rpm(version: str) -> bool:
+    """rpm puts "_" before the build hash, and ends in a release, which AWS's debs lack."""
+    release = version.partition("-")[2].partition(".")[0]
+    return "_" in version or release == "dkms" or (release.isdigit() and len(release) < 3)

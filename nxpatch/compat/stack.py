@@ -46,7 +46,17 @@ def _identity(stack: Stack, findings: list[Finding]) -> list[Finding]:
     packages = f"{len(stack.placements)} package{'s' if len(stack.placements) > 1 else ''}"
     share = "" if agreeing == len(stack.placements) else f"{agreeing} of "
     message = f"Neuron SDK {stack.sdk_name}, going by {share}{packages}."
-    return [Finding("sdk.identified", "ok", "sdk", message, source=stack.release.source)]
+    identified = Finding("sdk.identified", "ok", "sdk", message, source=stack.release.source)
+    named = stack.environment.sdk_hint
+    if not named or any(numbers(named)[:2] == release.series for release in stack.candidates):
+        return [identified]
+    message = (
+        f"The listing speaks of SDK {named}, but its packages are those of SDK {stack.sdk_name}. "
+        "If it shows only some of them, the rest may be from another SDK."
+    )
+    subject = next(iter(stack.placements)) if len(stack.placements) == 1 else "sdk"
+    hint = "Give it the whole output of `pip list`."
+    return [identified, Finding("sdk.not-as-named", "warning", subject, message, hint)]
 
 
 def installed_and_expected(stack: Stack) -> list[dict[str, str]]:

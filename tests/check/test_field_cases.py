@@ -76,3 +76,11 @@ def test_a_healthy_stack_is_clean(tmp_path, report):
 def test_the_repair_of_a_loose_libneuronxla_is_its_own_sdks(tmp_path):
     findings = checked(tmp_path, FAULTY["aws-neuron-sdk 1012"][0]).findings
     assert findings[-1].hint.endswith("libneuronxla==2.0.2335")
+
+
+@pytest.mark.parametrize(
+    ("sdk", "expected"), [("2.23.0", {("warning", "sdk.not-as-named", NXDI)}), ("2.24.1", set())]
+)
+def test_a_package_that_is_not_from_the_named_image_is_pointed_out(tmp_path, sdk, expected):
+    image = f"pytorch-inference-neuronx:2.6.0-neuronx-py310-sdk{sdk}-ubuntu22.04"
+    assert complaints(checked(tmp_path, f"{image}; {NXDI}==0.4.7422")) == expected

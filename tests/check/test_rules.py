@@ -41,6 +41,11 @@ CASES = [
         {NXDI: "0.8.16251", "transformers": "5.0.0"},
         {"transformers": "4.57.6"},
     ),
+    (
+        "transformers.too-new",
+        {"vllm-neuron": "0.4.1", "transformers": "5.1.0"},
+        {"vllm-neuron": "0.21.0.1.0.0"},
+    ),
     ("transformers.too-old", {NXDI: "0.8.16251", "transformers": "4.56.2"}, {NXDI: "0.7.15063"}),
     (
         "torch-neuronx.too-old",
@@ -107,6 +112,14 @@ def test_a_real_release_with_a_placeholders_version_is_not_one():
     sdk_2_21 = {NXDI: "0.1.0", NXD: "0.10.0", "neuronx-cc": "2.16.345.0"}
     assert not complaints(judge(sdk_2_21))
     assert blamed(judge({NXDI: "0.1.0"})) == {NXDI}
+
+
+def test_a_filtered_listing_shows_a_placeholder_by_the_plugin_or_by_other_placeholders():
+    report = judge({NXDI: "0.1.0", "vllm-neuron": "0.4.1", "vllm": "0.13.0"}, complete=False)
+    assert complaints(report) == {("error", "package.placeholder", NXDI)}
+    report = judge({NXDI: "0.1.0", "neuronx-cc": "1.0.post1"}, complete=False)
+    assert blamed(report) == {NXDI, "neuronx-cc"}
+    assert not any("==" in finding.hint for finding in report.findings)
 
 
 def test_of_driver_and_runtime_the_one_out_of_line_is_blamed():

@@ -188,3 +188,11 @@ def test_a_host_with_a_device_needs_the_runtime():
 def test_an_rpm_host_gets_a_dnf_command():
     report = judge(SDK_2_28 | {RUNTIME: "2.27.23.0_8deec4dbf-1"})
     assert only(report, "sdk.mixed").hint == f"sudo dnf install '{RUNTIME}-2.30.51.0*'"
+
+
+@pytest.mark.parametrize(
+    ("version", "tool"),
+    [("2.20.28.0-dkms", "dnf"), ("2.20.28.0-1", "dnf"), ("2.20.28.0", "apt-get")],
+)
+def test_the_driver_alone_tells_rpm_from_dpkg(version, tool):
+    assert only(judge(SDK_2_28 | {DRIVER: version}), "driver.older").hint.split()[1] == tool
