@@ -180,3 +180,37 @@ def test_any_text_is_read_or_refused(pieces):
     except ShellError:
         return
     assert all(word.count("\0") % 2 == 0 for launch in launches for word in launch.arguments)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[Unit]\nDescription=Bob's server\n[Service]\nExecStart={SERVE}\nEnvironment={CORES}=0-7",
+        f'; it\'s ours\n[Service]\n  Environment="A=1" \\\n "{CORES}=0-7"\n  ExecStart = {SERVE}\n',
+        f"FROM image\nENV {CORES} 0-7\nCMD {SERVE}\n",
+        f'ENV {CORES}=0-7\nENTRYPOINT ["bash", "-c"]\nCMD ["{SERVE}"]\n',
+    ],
+)
+def test_a_unit_or_a_dockerfile_gives_the_launch_its_variables(tmp_path, text):
+    assert blamed(lint_text(tmp_path, text)) == {CORES}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dockerfiles_cmd_holds_the_arguments_of_its_entrypoint(tmp_path, order):
+    lines = [f"ENTRYPOINT {json.dumps(SERVE.split())}", 'CMD ["--device", \\\n "neuron"]']
+    assert blamed(lint_text(tmp_path, "\n".join(["FROM image", *lines[::order]]))) == {"--device"}
+
+
+def test_an_array_that_never_closes_holds_no_launch():
+    assert launches_in_script("CMD [\\\n" * 20_000, {}) == []
+
+
+def test_a_units_environment_file_may_set_any_variable():
+    (launch,) = launches_in_script(f"[Service]\nExecStart={SERVE}\nEnvironmentFile=-/etc/v", {})
+    assert (launch.line, launch.more_variables.reason) == (2, "/etc/v is not read")
+
+
+@pytest.mark.parametrize("name", ["OPENAI_APIKEY", "DB_PASS", "GITHUB_PAT", "hftoken"])
+def test_the_corrected_command_hides_a_secret_variable(tmp_path, name):
+    report = lint_text(tmp_path, f"{name}=hunter2 MAX_TOKENS=5 {SERVE} --device neuron")
+    assert corrected(report) == f"{name}=REDACTED MAX_TOKENS=5 {SERVE}"

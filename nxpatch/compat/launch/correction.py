@@ -14,7 +14,9 @@ from nxpatch.compat.launch.rules import Fix
 from nxpatch.compat.launch.words import ASSIGNMENT, FENCE, quoted
 
 _SECRET_FLAGS = ("--api-key", "--hf-token")
-_SECRET_NAME = re.compile(r"(?:^|_)(?:TOKEN|KEY|SECRET|PASSWORD)(?:_ID)?$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(?i)(?:TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(?:^|_)(?:PASS|PAT|AUTH))(?:_ID)?$"
+)
 _MASK = "REDACTED"
 
 

@@ -8,15 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nxpatch.compat.launch.command import Launch, find_fragment, find_launch, wrapped
+from nxpatch.compat.launch.dialects import as_shell
 from nxpatch.compat.launch.expansion import expand, expand_whole, heredoc_text
 from nxpatch.compat.launch.shell import Command, split_commands
 from nxpatch.compat.launch.words import ASSIGNMENT, FENCE, Unknown, fenced, shown, with_fences
 from nxpatch.report.model import Finding
 
-_PROMPT = re.compile(r"(?m)^(?:\([\w.-]{1,80}\) )?(?:[\w.-]{1,64}@[^\s$#]{1,200}[$#]|[$%]) ")
-_EXEC_START = re.compile(r"(?m)^ExecStart=")
-_SETS_VARIABLES = re.compile(r"(?m)^(?:ENV |Environment=)")
-_EXEC_FORM = re.compile(r"(?m)^(?:CMD|ENTRYPOINT) \[((?:[^\n\\]|\\[\s\S])*)\]")
 _QUOTED_ASSIGNMENT = re.compile(r"""^(["'])(\w+)=""")
 _OPENS = ("if", "case", "for", "while", "until")
 _NEXT_BRANCH = ("else", "elif")
@@ -31,21 +28,12 @@ _SHELLS = ("bash", "sh", "zsh", "dash")
 
 def launches_in_script(text: str, inherited: Mapping[str, str]) -> list[Launch]:
     """Raises ShellError. With no launch in it, a single command may be a fragment."""
-    text = _as_shell(text)
-    commands = split_commands(text)
+    commands = split_commands(as_shell(text))
     launches = _Shell.started_with(inherited).run(commands)
     if launches or len(commands) != 1:
         return launches
     fragment = find_fragment([arg for w in commands[0].words for arg in expand(w, {})], inherited)
     return [fragment] if fragment else []
-
-
-def _as_shell(text: str) -> str:
-    """Without prompts, and with systemd's and Docker's keywords as shell."""
-    if _PROMPT.search(text):
-        text = _PROMPT.sub("", text.replace("\\\n> ", "\\\n"))
-    text = _SETS_VARIABLES.sub("export ", _EXEC_START.sub("", text))
-    return _EXEC_FORM.sub(lambda match: match[1].replace('",', '" '), text)
 
 
 def launches_in_arguments(arguments: Sequence[str], inherited: Mapping[str, str]) -> list[Launch]:
