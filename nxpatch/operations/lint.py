@@ -20,7 +20,7 @@ from nxpatch.operations import launches
 from nxpatch.operations.facts import Facts
 from nxpatch.operations.matrix import load_matrix
 from nxpatch.operations.reporting import operation
-from nxpatch.operations.stack import read_stack
+from nxpatch.operations.stack import read_pasted, read_stack
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Report
@@ -70,12 +70,17 @@ def lint(
     if file == "-" and listing == "-":
         raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
     book, releases = load_rulebook(matrix), load_matrix(matrix)
-    environment, target = read_stack(
-        python=python, listing=listing, instance=instance, names=_package_names(book)
-    )
+    findings: list[Finding] = []
+    if listing is None:
+        environment, target = read_stack(
+            python=python, listing=None, instance=instance, names=_package_names(book)
+        )
+    else:
+        environment, understood = read_pasted(listing, python=python, instance=instance)
+        findings, target = [finding for finding in understood if finding.undecided], None
     inherited = launches.inherited_variables(os.environ if environ is None else environ)
     found = launches.read_launches(command, file, inherited)
-    candidates = possible_versions(environment, releases)
+    candidates = possible_versions(environment, releases, found)
     around = Surroundings(
         environment,
         _instance(environment),
@@ -83,7 +88,7 @@ def lint(
         target_option=target.command().removeprefix("nxpatch") if target else "",
         model_kinds=book.model_kinds,
     )
-    findings = list(_about_the_stack(candidates, environment, book))
+    findings += _about_the_stack(candidates, environment, book)
     details: list[dict[str, Any]] = []
     for launch in found:
         verdict = _judge(launch, file, candidates, book, around)
@@ -154,11 +159,10 @@ def _about_the_stack(
     versions = " or ".join(candidates.versions)
     era = era_of(candidates.versions[-1], book.eras)
     hint = "Name the serving venv with --python, or give its `pip list` with --from."
+    state = "is not installed" if environment.lacks("vllm") else "has no version here"
     if candidates.guessed:
-        state = "is not installed" if environment.lacks("vllm") else "has no version here"
         yield doubt("vllm", f"vLLM {state}, so the launch is judged for those that it fits.", hint)
     elif environment.lacks("vllm") or len(candidates.versions) > 1:
-        state = "is not installed" if environment.lacks("vllm") else "has no version here"
         yield doubt("vllm", f"vLLM {state}. {candidates.basis} goes with {versions}.", hint)
     elif numbers(versions) > numbers(book.tables[-1].version):
         yield doubt("vllm", f"vLLM {versions} is newer than lint's rules.", "Upgrade nxpatch.")

@@ -194,3 +194,24 @@ CONFIGS = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=20)
 def test_an_override_with_any_values_gets_a_verdict(tmp_path, config):
     wrapped = json.dumps({"override_neuron_config": config})
     assert lint_text(tmp_path, f"{SERVE} --additional-config '{wrapped}'").exit_code in (0, 1)
+
+
+def test_a_listing_of_two_environments_is_named_as_the_reason(tmp_path):
+    (tmp_path / "two.txt").write_text("vllm==0.13.0\nTheirs:\nvllm==0.16.0\n")
+    report = lint(command=f"vllm serve m {SOUND}".split(), listing=tmp_path / "two.txt", environ={})
+    assert (report.status, report.findings[0].id) == ("unknown", "listing.conflict")
+
+
+@pytest.mark.parametrize(("version", "wrong"), [("0.13.0", {"--device"}), ("0.9.1", set())])
+def test_the_tag_of_aws_image_tells_vllms_version_where_the_stack_does_not(
+    tmp_path, version, wrong
+):
+    image = f"public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:{version}-neuronx-py312"
+    launch = f"docker run --device /dev/neuron0 {image} vllm serve m {SOUND} --device neuron"
+    report = lint_text(tmp_path, launch, packages={"numpy": "2.0"})
+    assert (blamed(report), report.details["launches"][0]["vllm"]) == (wrong, [version])
+
+
+def test_a_multiple_of_32_cores_is_no_odd_topology(tmp_path):
+    report = lint_text(tmp_path, f"vllm serve m {SOUND} -tp 64", instance="trn1.32xlarge")
+    assert ids(report) & {"launch.too-few-cores", "launch.topology"} == {"launch.too-few-cores"}

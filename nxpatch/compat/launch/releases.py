@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nxpatch.compat.identify import identify
+from nxpatch.compat.launch.command import Launch
 from nxpatch.compat.matrix import Matrix
 from nxpatch.compat.versions import numbers, satisfies
 from nxpatch.target.environment import PLUGIN, Environment
+
+_AWS_IMAGE = re.compile(r"vllm-neuronx:(\d{1,3}\.\d{1,3}\.\d{1,3})")
 
 
 @dataclass
@@ -29,7 +33,9 @@ def era_of(version: str, eras: Sequence[Era]) -> Era:
     return next(era for era in eras if satisfies(version, era.vllm))
 
 
-def possible_versions(environment: Environment, matrix: Matrix) -> Candidates:
+def possible_versions(
+    environment: Environment, matrix: Matrix, launches: Sequence[Launch]
+) -> Candidates:
     if version := _release(environment.version("vllm")):
         return Candidates([version])
     pairings = [pairing for release in matrix.releases for pairing in release.vllm]
@@ -37,6 +43,8 @@ def possible_versions(environment: Environment, matrix: Matrix) -> Candidates:
     paired = [p.version for p in pairings if p.plugin and numbers(p.plugin)[:2] == plugin[:2]]
     if paired:
         return Candidates(_ordered(paired), f"{PLUGIN} {environment.version(PLUGIN)}")
+    if tags := _AWS_IMAGE.findall(" ".join(word for one in launches for word in one.prefix)):
+        return Candidates(_ordered(tags), "AWS's image")
     stack = identify(environment, matrix)
     hint = numbers(environment.sdk_hint)[:2]
     releases = stack.candidates or [one for one in matrix.releases if one.series == hint]
