@@ -53,3 +53,20 @@ def test_a_cause_has_a_next_step():
 def test_a_phrase_that_could_be_slow_is_refused(text):
     with pytest.raises(ValueError):
         Phrase(text)
+
+
+def test_a_logged_prompt_is_not_an_error():
+    prefix = "INFO 01-01 00:00:00 [logger.py:43] Received request cmpl-1: prompt:"
+    assert explained(f"{prefix} 'Why do I get OSError: No space left on device?'") == []
+
+
+@pytest.mark.parametrize(
+    ("line", "subject"),
+    [
+        ("[TEN404] (add.3) Internal tensorizer error: ValueNumbering", "neuronx-cc"),
+        ("Estimated peak HBM usage (19.0GB) exceeds 16GB.", "device-memory"),
+        ("RuntimeError: Could not load it status=4 message=Allocation Failure", "device-memory"),
+    ],
+)
+def test_the_wording_of_older_releases_is_known(line, subject):
+    assert [(one.level, one.subject) for one in explained(line)] == [("error", subject)]

@@ -16,7 +16,8 @@ _COLOUR = re.compile(COLOUR.encode())
 _NO_BREAK_SPACE = "\xa0".encode()  # from a log copied off a web page
 _CONTEXT = 400  # how far from a match a line is read
 _OVERLAP = 4096  # more than a match and its context, for a line that spans blocks
-_SOURCE_CODE = ("raise ", "assert ", 'f"', "f'", "except ")
+# A traceback's source code and a logged prompt may hold an error's words without being that error.
+_QUOTATIONS = ("raise ", "assert ", 'f"', "f'", "except ", "Received request ")
 _VERSION_WORDS = (b"version", b"neuronxcc-", b"engine (v", b"-sdk", b"/python3.")
 _VERSION_LINES = 20_000  # for each of those words; a log may repeat one on every line
 
@@ -118,7 +119,7 @@ def _first_hit(block: _Block, signature: Signature, phrase: Phrase) -> Hit | Non
         if any(word.encode() in block.text[left:position] for word in signature.unless):
             continue
         line = block.line(left, position)
-        if line.startswith(_SOURCE_CODE) or (signature.whole_line and len(line) > len(match[0])):
+        if line.startswith(_QUOTATIONS) or (signature.whole_line and len(line) > len(match[0])):
             continue
         return Hit(
             signature,
