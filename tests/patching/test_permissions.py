@@ -36,7 +36,8 @@ def unprivileged(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(Target, "open", lambda *args: target)
     monkeypatch.setattr(changing, "syntax_errors", lambda *args: [])
     monkeypatch.setattr("nxpatch.patching.catalogue.bundled", lambda name: demo.site / "demo")
-    closed = [one for one in (tmp_path, *tmp_path.parents[:2]) if not one.stat().st_mode & 0o001]
+    made_by_pytest = [one for one in (tmp_path, *tmp_path.parents) if "pytest-of-" in str(one)]
+    closed = [one for one in made_by_pytest if not one.stat().st_mode & 0o001]
 
     def run(action):
         folders = [demo.site, *(path for path in demo.site.rglob("*") if path.is_dir())]
