@@ -2,6 +2,7 @@
 
 import pytest
 
+from nxpatch.verify.inference import rounds
 from tests.support.faulty_servers import Buffering, Copier, Faulty, Scripted, Tied, sampling
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
@@ -115,6 +116,12 @@ def test_a_server_that_serialises_is_unknown_and_misses_the_speedup(check):
 )
 def test_bursts_are_no_evidence_of_overlap(check, options):
     assert outcome(check(Server(**options))) == ("unknown", ["no-overlap"])
+
+
+def test_one_pair_that_alternates_by_chance_is_no_evidence_of_overlap(check, monkeypatch):
+    by_chance = iter((2, 2))
+    monkeypatch.setattr(rounds, "company", lambda answers: [next(by_chance, 1) for _ in answers])
+    assert outcome(check(Server(slots=1))) == ("unknown", ["no-overlap"])
 
 
 def test_a_smaller_batch_than_asked_for_is_told(check):

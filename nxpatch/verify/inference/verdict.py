@@ -17,6 +17,8 @@ TOLERATED_SHARE = 1 / 8
 
 _DOUBTS = ("lost", "unexplained")
 _FEWEST_DISTINCT = 3
+# A busy host can make one pair of streams alternate by chance. Batching shows on nearly all.
+_LEAST_OVERLAP = 1 / 4
 _EXAMPLES = 2
 
 
@@ -81,7 +83,9 @@ def judge(trials: Sequence[Trial], batch_size: int, *, sees_images: bool) -> lis
 
 
 def most_at_once(trials: Sequence[Trial]) -> int:
-    return max((one.company for trial in trials for one in trial.batched), default=0)
+    company = [one.company for trial in trials for one in trial.batched]
+    by_chance = sum(most > 1 for most in company) < _LEAST_OVERLAP * len(company)
+    return 1 if by_chance else max(company, default=0)
 
 
 def _undecided(id: str, message: str, hint: str) -> Finding:
@@ -109,7 +113,7 @@ def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
         yield _undecided("not-repeatable", "\n".join(lines), hint)
     elif most_at_once(trials) < 2:
         message = (
-            "Batching was not exercised: no two token streams interleaved, so the server took "
+            "Batching was not exercised: the token streams did not interleave, so the server took "
             "the requests one by one, or it holds its streams back."
         )
         hint = "Start it with a batch size over 1 (vLLM: --max-num-seqs), with no buffering proxy."
