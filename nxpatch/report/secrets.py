@@ -14,9 +14,10 @@ _SECRET = re.compile(
           \bBearer[ ]
         | --(?:api[-_]key|hf[-_]token)(?:=|[ ](?!-))
         | (?:TOKEN|API_KEY|SECRET|SECRET_ACCESS_KEY|PASSWORD)=
+        | \b(?:api_key|hf_token)(?:=|['"]:[ ]?)(?=\[?['"])  # as vLLM logs its arguments
         | [?&](?i:token|access_token|api_key|signature|x-amz-(?:signature|credential|security-token))=
       )
-      (?!["']?\$)(?:'[^'\n]{1,2048}'|"[^"\n]{1,2048}"|[^\s&'"]+)
+      (?!["']?\$)(?:\[[^]\n]{1,2048}]|'[^'\n]{1,2048}'|"[^"\n]{1,2048}"|[^\s&'"]+)
     """,  # noqa: E501
     re.VERBOSE,
 )

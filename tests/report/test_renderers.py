@@ -68,6 +68,8 @@ def test_an_error_outranks_what_is_unknown():
         "https://me:s3cret@example.com/x",
         "https://example.com/x?a=1&X-Amz-Signature=s3cret",
         "hf_s3cret0123456789abcdef",
+        "args: Namespace(api_key='s3cret', port=8000)",
+        "non-default args: {'api_key': ['one', 's3cret'], 'port': 8000}",
     ],
 )
 def test_credentials_are_masked(text):
