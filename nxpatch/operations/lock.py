@@ -26,7 +26,7 @@ FORMAT = 1
 DEFAULT_FILE = "nxpatch.lock"
 
 # The packages that people copy files over. Any package with a patch is hashed as well.
-_ALWAYS_HASHED = [MODULES[name] for name in (NXDI, "neuronx-distributed", PLUGIN)]
+_ALWAYS_HASHED = [MODULES[name] for name in (NXDI, "neuronx-distributed", PLUGIN, "vllm")]
 _LARGEST_HASHED = 1 << 30
 
 

@@ -73,6 +73,14 @@ def test_a_file_copied_over_nxdi_is_named_though_no_patch_touches_it(locked, ven
     assert f"changed {WRAPPER}" in locked().only("lock.files")["message"]
 
 
+def test_an_edit_to_vllm_is_named(venv, tmp_path):
+    install_stack(venv, without=["vllm"]).install("vllm", "0.13.0", {"vllm/__init__.py": ""})
+    locking.lock(tmp_path / "x.lock", python=venv.root)
+    (venv.site / "vllm/__init__.py").write_text("# edited\n")
+    result = nxpatch("check", "--python", venv.root, "--lock", tmp_path / "x.lock")
+    assert result.only("lock.files")["subject"] == "vllm"
+
+
 def test_a_reverted_patch_is_drift(locked, venv):
     nxpatch("revert", PATCH, "--python", venv.root)
     assert locked().only("lock.patch")["subject"] == PATCH
