@@ -7,21 +7,19 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from nxpatch.contracts.hook import HOOK, HOOK_PATCH, check_hook, newly_broken
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.changing import Progress, Run, flags
+from nxpatch.operations.changing import Progress, Run, flags, refuse
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import relations
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.model import Patch
 from nxpatch.patching.plan import Plan
 from nxpatch.patching.sources import Source
-from nxpatch.patching.state import listing
 from nxpatch.patching.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, Report
+from nxpatch.report.model import Finding, Report, indented
 from nxpatch.target.environment import NXDI, NXDI_MODULE
-
-_HOOK_PATCH = "tensor-capture-hook"
 
 
 @operation("apply")
@@ -85,7 +83,7 @@ class _Job:
     def apply(self, patches: list[Patch], allow_untested: bool, adopt: bool, verify: bool) -> None:
         run, workspace, plan = self.run, self.workspace, self.plan
         run.ids = [patch.id for patch in patches]
-        _refuse(relations.unmet(patches, workspace.survey.entries, run.target))
+        refuse(relations.unmet(patches, workspace.survey.entries, run.target))
         problems: list[Finding] = []
         for patch in patches:
             try:
@@ -94,8 +92,8 @@ class _Job:
                 plan.apply(patch, allow_untested=allow_untested)
             except Stop as stop:
                 problems += stop.findings
-        _refuse(problems)
-        _refuse(run.check_syntax(workspace, plan))
+        refuse(problems)
+        refuse(run.check_syntax(workspace, plan))
         notes = [*self._guard_hook(), *workspace.shadowed(plan)]
         confirm = functools.partial(self._verify, notes) if verify else None
         run.carry_out(workspace, plan, confirm)
@@ -112,8 +110,6 @@ class _Job:
         folder = install.root(NXDI_MODULE) if install and overlay else None
         if folder is None:
             return []
-        from nxpatch.contracts.hook import HOOK, check_hook, newly_broken
-
         findings = check_hook(folder, overlay)
         if not any(finding.level == "error" for finding in findings):
             # What could not be checked is shown as skipped, but the patch does go on.
@@ -121,8 +117,8 @@ class _Job:
         if broken := newly_broken(folder, overlay):
             message = f"Applying {', '.join(self.run.ids)} would break {HOOK}. Nothing was written."
             raise Stop(Finding("patch.breaks-hook", "error", HOOK, message), *broken)
-        message = f"{HOOK} was broken before and still is. The {_HOOK_PATCH} patch repairs it."
-        hint = self.run.target.command("apply", _HOOK_PATCH)
+        message = f"{HOOK} was broken before and still is. The {HOOK_PATCH} patch repairs it."
+        hint = self.run.target.command("apply", HOOK_PATCH)
         return [Finding("hook.still-broken", "warning", HOOK, message, hint)]
 
     def _verify(self, notes: list[Finding]) -> None:
@@ -151,7 +147,7 @@ class _Job:
         if old and old.live and old.definition != new.definition:
             what += ", in place of its earlier version,"
         what += " to " + ", ".join(f"{name} {version}" for name, version in new.versions.items())
-        files = listing([layer.path for layer in new.layers])
+        files = indented([layer.path for layer in new.layers])
         if self.run.dry_run:
             message = f"Would apply {what}. Nothing was written."
             yield Finding("patch.would-apply", "info", patch.id, message)
@@ -159,8 +155,3 @@ class _Job:
         yield Finding("patch.applied", "ok", patch.id, f"Applied {what}:{files}")
         if patch.after_apply:
             yield Finding("patch.after-apply", "info", patch.id, patch.after_apply.strip())
-
-
-def _refuse(problems: Iterable[Finding]) -> None:
-    if found := list(problems):
-        raise Stop(*found)

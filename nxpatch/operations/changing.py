@@ -13,16 +13,17 @@ from typing import Any
 
 from nxpatch.patching.ledger import Place
 from nxpatch.patching.plan import Plan
-from nxpatch.patching.state import inspect, listing
+from nxpatch.patching.state import inspect
 from nxpatch.patching.syntax import syntax_errors
 from nxpatch.patching.workspace import Workspace, open_workspace
 from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, PatchStatus, Report
+from nxpatch.report.model import Finding, PatchStatus, Report, indented
 from nxpatch.target.interpreter import Target
 
 Progress = Callable[[str], None]
 
 VERIFIABLE = "qwen3vl-batch"  # the one patch that verify can vouch for
+NONE_APPLIED = Finding("patch.none-applied", "info", "patch", "No patch is applied.")
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Run:
     def _note_copies(self, kept: dict[Place, Path]) -> None:
         if kept:
             self.details["kept"] = {place.path: str(path) for place, path in kept.items()}
-            message = f"Your edits were overwritten. Copies are kept:{listing([*kept.values()])}"
+            message = f"Your edits were overwritten. Copies are kept:{indented([*kept.values()])}"
             self.findings.append(Finding("patch.edits-kept", "warning", "--force", message))
 
     def _with_hints(self, findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -143,6 +144,11 @@ class Run:
             case "patch.depended-on":
                 return f"Revert that first:\n{self.target.command('revert', finding.subject)}"
         return ""
+
+
+def refuse(problems: Iterable[Finding]) -> None:
+    if found := list(problems):
+        raise Stop(*found)
 
 
 def flags(**given: object) -> list[str]:

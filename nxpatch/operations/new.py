@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.changing import Progress, Run, flags
+from nxpatch.operations.changing import Progress, Run, flags, refuse
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import authoring
 from nxpatch.patching.boundary import installed
@@ -21,11 +21,10 @@ from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
 from nxpatch.patching.originals import Originals, write_snapshot
 from nxpatch.patching.plan import Plan
 from nxpatch.patching.sources import Folder
-from nxpatch.patching.state import listing
 from nxpatch.patching.syntax import syntax_errors
 from nxpatch.patching.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, Report
+from nxpatch.report.model import Finding, Report, indented
 from nxpatch.target.distributions import normalise
 
 _SNAPSHOT = "originals.zip"
@@ -128,7 +127,7 @@ class _Draft:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_snapshot(self.folder / _SNAPSHOT, self._present)
         roots = sorted({str(install.root(path.partition("/")[0])) for path in self._present})
-        message = f"Saved {install.name} as it is now. Make your edits in:{listing(roots)}"
+        message = f"Saved {install.name} as it is now. Make your edits in:{indented(roots)}"
         hint = f"Then run this again, to write the patch:\n{run.target.command(*run.words)}"
         run.findings.append(Finding("new.started", "ok", run.ids[0], message, hint))
         if install.record is None:
@@ -148,14 +147,13 @@ class _Draft:
         before = self._before(paths)
         edits = {place.path: (file, self.workspace.file(place)) for place, file in before.items()}
         sources = {path: new.data for path, (_, new) in edits.items() if new}
-        if problems := syntax_errors(self.run.target, sources):
-            raise Stop(*problems)
+        refuse(syntax_errors(self.run.target, sources))
         requires = {entry.id: None for path in paths for entry, _ in self._beneath.get(path, ())}
         origin = f"Edits to an installed {install.name} {install.version}"
         head = {"id": id, "summary": summary, "origin": origin, "requires": list(requires)}
         authoring.write_folder(self.folder, head, install, edits)
         (self.folder / _SNAPSHOT).unlink(missing_ok=True)
-        message = f"Wrote {self.folder / FILE_NAME}, which changes:{listing(paths)}"
+        message = f"Wrote {self.folder / FILE_NAME}, which changes:{indented(paths)}"
         hint = "Fill in its summary and origin. In another environment, run:\nnxpatch apply "
         hint += shlex.quote(os.path.join(".", self.folder))
         self.run.findings.append(Finding("new.written", "ok", id, message, hint))
@@ -173,7 +171,7 @@ class _Draft:
         if missing := [path for path in paths if Place(self.install.name, path) not in found]:
             pin = f"{self.install.name}=={self.install.version}"
             message = (
-                f"These files were edited, but their originals are not at hand:{listing(missing)}"
+                f"These files were edited, but their originals are not at hand:{indented(missing)}"
             )
             hint = (
                 "Name the wheel, or a folder or file with backups, with --original. "

@@ -6,15 +6,14 @@ import os
 from collections.abc import Iterable
 
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.changing import Progress, Run, flags
+from nxpatch.operations.changing import NONE_APPLIED, Progress, Run, flags, refuse
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import relations
 from nxpatch.patching.catalogue import Catalogue, diff_id
 from nxpatch.patching.ledger import Entry
-from nxpatch.patching.state import listing
 from nxpatch.patching.workspace import Workspace
-from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, Report
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding, Report, indented
 
 
 @operation("revert")
@@ -66,13 +65,11 @@ def _id_of(name: str, workspace: Workspace, patch_dirs: Iterable[AnyPath]) -> st
 def _revert(run: Run, workspace: Workspace, force: bool) -> None:
     entries = {entry.id: entry for entry in reversed(workspace.survey.entries)}
     plan = workspace.plan(force=force)
-    if problems := list(relations.dependants(run.ids, workspace.survey.entries, run.target)):
-        raise Stop(*problems)
+    refuse(relations.dependants(run.ids, workspace.survey.entries, run.target))
     for id in entries:
         if id in run.ids:
             plan.revert(id)
-    if problems := run.check_syntax(workspace, plan):
-        raise Stop(*problems)
+    refuse(run.check_syntax(workspace, plan))
     run.carry_out(workspace, plan)
     for id in run.ids:
         if id in entries:
@@ -80,7 +77,7 @@ def _revert(run: Run, workspace: Workspace, force: bool) -> None:
         else:
             run.findings.append(Finding("patch.not-applied", "info", id, f"{id} is not applied."))
     if not run.ids:
-        run.findings.append(Finding("patch.none-applied", "info", "patch", "No patch is applied."))
+        run.findings.append(NONE_APPLIED)
 
 
 def _outcome(entry: Entry, dry_run: bool) -> Finding:
@@ -90,5 +87,5 @@ def _outcome(entry: Entry, dry_run: bool) -> Finding:
     if not entry.live:
         message = f"Cleared the record of {id}, which was lost. No installed file was changed."
         return Finding("patch.forgotten", "ok", id, message)
-    message = f"Reverted {id}:{listing([layer.path for layer in entry.live])}"
+    message = f"Reverted {id}:{indented([layer.path for layer in entry.live])}"
     return Finding("patch.reverted", "ok", id, message)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.changing import VERIFIABLE, flags
+from nxpatch.operations.changing import NONE_APPLIED, VERIFIABLE, flags
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.state import Inspection, inspect
@@ -26,7 +26,7 @@ def status(*, python: AnyPath | None = None, patch_dirs: Iterable[AnyPath] = ())
         for finding in inspection.findings
     ]
     if not findings:
-        findings.append(Finding("patch.none-applied", "info", "patch", "No patch is applied."))
+        findings.append(NONE_APPLIED)
     patches = states(inspection, catalogue)
     details = {"files": inspection.files}
     return Report("status", "", findings, patches, details, [table(patches)] if patches else [])

@@ -29,6 +29,11 @@ def hash_of(file: File | None) -> str | None:
     return sha256(file.data) if file else None
 
 
+def same(one: File | None, other: File | None) -> bool:
+    """In bytes and mode, whether or not one is reached by a link."""
+    return (one and one[:2]) == (other and other[:2])
+
+
 def to_text(data: bytes) -> str:
     """Text that turns back into the same bytes, whatever their encoding."""
     return data.decode("utf-8", "surrogateescape")

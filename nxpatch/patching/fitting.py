@@ -5,17 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from nxpatch.patching import baselines
-from nxpatch.patching.content import File, hash_of
+from nxpatch.patching.content import File, hash_of, same
 from nxpatch.patching.edits import apply_edit, has_git_hash
 from nxpatch.patching.hunks import DoesNotFit, Mismatch
 from nxpatch.patching.ledger import Place
 from nxpatch.patching.model import ABSENT, Edit, Part, Patch
 from nxpatch.patching.stack import Cut
-from nxpatch.patching.state import listing
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
-
-_IDS = {"conflict": "patch.conflict", "ambiguous": "patch.ambiguous", "present": "patch.conflict"}
+from nxpatch.report.model import Finding, indented
 
 
 @dataclass
@@ -41,13 +38,13 @@ class Fitting:
         kinds = {mismatch.kind for _, mismatch in self._mismatches}
         if kinds == {"present"}:
             raise Stop(self._already_there())
-        unchanged = all(_same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
-        if self.cut.draft and unchanged and not kinds:
+        if self.cut.draft and not self._changes_something() and not kinds:
             message = f"{self.patch.id} would change nothing: the files already have its content."
             hint = "If they were copied in by hand, reinstall the package and apply it then."
             raise Stop(Finding("patch.already-present", "error", self.patch.id, message, hint))
         for path, mismatch in self._mismatches:
-            self._refuse(_IDS[mismatch.kind], f"does not fit {path}: {mismatch.detail}")
+            id = "patch.ambiguous" if mismatch.kind == "ambiguous" else "patch.conflict"
+            self._refuse(id, f"does not fit {path}: {mismatch.detail}")
         if not self.cut.draft and not self._problems:
             self._refuse("patch.not-needed", "has no change for this baseline.")
         if self._problems:
@@ -68,7 +65,7 @@ class Fitting:
             reason += f" It is for versions {part.versions}."
         if nearest and differing:
             reason += f" These files differ from its nearest baseline, {nearest.name}:"
-            reason += listing([self._difference(part, path, found[path]) for path in differing])
+            reason += indented([self._difference(part, path, found[path]) for path in differing])
         usable = baselines.usable(part, found)
         if usable is None:
             reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."
@@ -133,12 +130,15 @@ class Fitting:
             )
             self.notes.append(Finding("diff.altered", "warning", self.patch.id, message))
 
+    def _changes_something(self) -> bool:
+        return any(not same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
+
     def _already_there(self) -> Finding:
-        partly = any(not _same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
+        partly = self._changes_something()
         lines = [f"{path}: {mismatch.detail}" for path, mismatch in self._mismatches]
         message = (
             f"{self.patch.id} is {'partly ' * partly}already applied: by hand, by another patch, "
-            f"or in this release. Nothing conflicts.{listing(lines)}"
+            f"or in this release. Nothing conflicts.{indented(lines)}"
         )
         return Finding("patch.already-present", "error", self.patch.id, message)
 
@@ -146,7 +146,3 @@ class Fitting:
         self._problems.append(
             Finding(id, "error", self.patch.id, f"{self.patch.id} {reason}", hint)
         )
-
-
-def _same(one: File | None, other: File | None) -> bool:
-    return (one and one[:2]) == (other and other[:2])

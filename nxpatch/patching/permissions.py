@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from nxpatch.patching.state import listing
 from nxpatch.patching.transaction import Write
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, indented
 
 
 def check_folders(folders: Iterable[Path]) -> None:
@@ -33,5 +32,5 @@ def check_writes(writes: Iterable[Write]) -> None:
 
 
 def _denied(reason: str, paths: list[Path]) -> Stop:
-    message = f"Nothing was written. {reason}{listing(paths)}"
+    message = f"Nothing was written. {reason}{indented(paths)}"
     return Stop(Finding("write.permission", "error", str(paths[0]), message))

@@ -11,10 +11,9 @@ from nxpatch.patching.hunks import DoesNotFit
 from nxpatch.patching.ledger import Entry, Layer, Place, stacks
 from nxpatch.patching.model import Patch
 from nxpatch.patching.stack import Cut, Reader, Stack
-from nxpatch.patching.state import listing
 from nxpatch.patching.survey import Survey
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding, PatchStatus
+from nxpatch.report.model import Finding, PatchStatus, indented
 
 
 class Plan:
@@ -105,7 +104,7 @@ class Plan:
         """Edits made since a file was patched are dropped only by force."""
         edited = sorted(self._modified.intersection(places))
         if edited and not self._force:
-            paths = listing([place.path for place in edited])
+            paths = indented([place.path for place in edited])
             message = f"{id} would overwrite edits made since these files were patched:{paths}"
             raise Stop(Finding("patch.modified", "error", id, message))
         known = stacks(self.stack.entries) if edited else {}

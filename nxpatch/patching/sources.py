@@ -16,9 +16,8 @@ from nxpatch.patching.ledger import Place
 from nxpatch.patching.manifest import Change, Manifest
 from nxpatch.patching.model import Edit, Part, Patch
 from nxpatch.patching.placement import Placed, Placer, is_test_or_doc
-from nxpatch.patching.state import listing
 from nxpatch.report.errors import BadInput
-from nxpatch.report.model import Finding, Level
+from nxpatch.report.model import Finding, Level, indented
 from nxpatch.target.distributions import normalise
 
 MAX_EDITS = 10_000
@@ -126,7 +125,7 @@ def _place(data: bytes, name: str, placer: Placer) -> Placed:
     _check_size(len(files), name)
     placed = placer.place(files, name)
     if not placed.edits:
-        message = f"{name} changes nothing that is installed. It has:{listing(placed.skipped)}"
+        message = f"{name} changes nothing that is installed. It has:{indented(placed.skipped)}"
         hint = "If its paths start inside a package, name that with --package. Check --python too."
         raise BadInput("diff.nothing-installed", name, message, hint)
     return placed
@@ -142,14 +141,14 @@ def _finish(patch: Patch, diffs: list[Placed]) -> Loaded:
     _check_size(sum(len(part.edits) for part in patch.parts), patch.id)
     notes = []
     if skipped := list(dict.fromkeys(path for placed in diffs for path in placed.skipped)):
-        lines = "".join(f"\n  {path}" for path in skipped)
+        lines = indented(skipped, most=len(skipped))
         message = f"{patch.id}: skipped, as not part of an installed package:{lines}"
         level: Level = "warning" if any(map(_is_code, skipped)) else "info"
         notes.append(Finding("patch.skipped-files", level, patch.id, message))
     if empty := [path for placed in diffs for path in placed.taken_as_empty]:
         message = (
             f"{patch.id} renames these from outside the package, without their content. "
-            f"They are taken to be empty:{listing(empty)}"
+            f"They are taken to be empty:{indented(empty)}"
         )
         hint = "If they are not, make the diff with `git diff --no-renames`."
         notes.append(Finding("diff.taken-as-empty", "warning", patch.id, message, hint))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from nxpatch.patching.installs import Installs
@@ -12,10 +11,8 @@ from nxpatch.patching.ledger import Entry, Ledger
 from nxpatch.patching.store import Store
 from nxpatch.patching.survey import Survey, take_survey
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding, PatchStatus
+from nxpatch.report.model import Finding, PatchStatus, indented
 from nxpatch.target.interpreter import Target
-
-_MOST_LISTED = 20
 
 
 class Inspection(NamedTuple):
@@ -40,20 +37,10 @@ def inspect(target: Target) -> Inspection:
             return Inspection(list(stop.findings), [], {})
 
 
-def listing(paths: Sequence[object]) -> str:
-    """Indented lines, to end a message with."""
-    more = [f"and {len(paths) - _MOST_LISTED} more"] if len(paths) > _MOST_LISTED else []
-    return "".join(f"\n  {path}" for path in [*paths[:_MOST_LISTED], *more])
-
-
-def interrupted(id: str, target: Target) -> Finding:
+def _interrupted(id: str, target: Target) -> Finding:
     message = f"A run that was changing {id} was interrupted, so its files may be a mix."
-    hint = "\n".join(
-        [
-            "Run that command again. Any apply or revert recovers first, such as:",
-            target.command("revert", id),
-        ]
-    )
+    hint = "Run that command again. Any apply or revert recovers first, such as:\n"
+    hint += target.command("revert", id)
     return Finding("patch.interrupted", "error", id, message, hint)
 
 
@@ -69,14 +56,14 @@ def _inspect(target: Target, store: Store) -> Inspection:
         # Half-written files make the other patches on them look lost or modified.
         if entry.id in unfinished or (journal and state != "applied"):
             state = "interrupted"
-            result.findings.append(interrupted(entry.id, target))
+            result.findings.append(_interrupted(entry.id, target))
         else:
             result.findings.append(_describe(entry, survey, installs))
         result.patches.append(PatchStatus(entry.id, state, entry.summary))
         result.files[entry.id] = {layer.path: survey.hashes[layer.place] for layer in entry.layers}
     for id in unfinished:
         if id not in result.files:
-            result.findings.append(interrupted(id, target))
+            result.findings.append(_interrupted(id, target))
             result.patches.append(PatchStatus(id, "interrupted"))
             result.files[id] = {}
     if not journal:
@@ -100,7 +87,7 @@ def _describe(entry: Entry, survey: Survey, installs: Installs) -> Finding:
     state = survey.state(entry)
     if state == "modified":
         paths = [layer.path for layer in entry.live if layer.place in survey.modified]
-        message = f"{entry.id} is modified: its files were edited since.{listing(paths)}"
+        message = f"{entry.id} is modified: its files were edited since.{indented(paths)}"
         hint = "To put the patch back as it was, and keep a copy of the edits:\n"
         hint += command("apply", entry.id, "--force")
         return Finding("patch.modified", "error", entry.id, message, hint)

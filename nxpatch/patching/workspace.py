@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nxpatch.patching import permissions
 from nxpatch.patching.boundary import checked_path, installed
-from nxpatch.patching.content import File, hash_of, read_file
+from nxpatch.patching.content import File, hash_of, read_file, same
 from nxpatch.patching.installs import Installs, module_of
 from nxpatch.patching.journal import recover
 from nxpatch.patching.ledger import Place
@@ -89,7 +89,7 @@ class Workspace:
         return {
             place: file
             for place, file in plan.stack.files.items()
-            if (file and file[:2]) != ((now := self.file(place)) and now[:2])
+            if not same(file, self.file(place))
         }
 
     def shadowed(self, plan: Plan) -> Iterator[Finding]:

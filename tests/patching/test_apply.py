@@ -19,14 +19,13 @@ from tests.support.patching import (
     everything,
     ids,
     only,
-    other_python,
     patch_folder,
     returning,
     sha256,
     states,
     write,
 )
-from tests.support.venvs import Venv
+from tests.support.venvs import Venv, other_python
 
 APPEND = [{"path": "demo/core.py", "append": "tail.txt"}]
 TAIL = {"tail.txt": "TAIL = 1\n"}

@@ -141,12 +141,3 @@ def git(folder, *words, check=True):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     command = ["git", *identity, *map(str, words)]
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, check=check).stdout
-
-
-def other_python(version):
-    candidates = [shutil.which(f"python{version}")]
-    candidates += Path.home().glob(f".pyenv/versions/{version}.*/bin/python")
-    for python in filter(None, candidates):
-        if subprocess.run([python, "-c", "import venv"], capture_output=True).returncode == 0:
-            return python
-    pytest.skip(f"Python {version} is not installed")
