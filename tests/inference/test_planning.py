@@ -119,6 +119,8 @@ def test_what_logprobs_say_about_a_fork(alone, batched, kind):
         ("0 1 um 5 6", "0 1 2 3 4", "unexplained"),
         ("0 1 2 3 4 5 6 7", "0 1 2 3 4 6 7 8", "unexplained"),
         ("0 1 2 3 4 5 6 7", "0 1 2 3 4 um um um", "lost"),
+        ("0, 1, 2, 3, 4, 5,", "0, 1## 2 的的 3, 4, 5,", "unexplained"),
+        ("0, 1, 2, 3, 4, 5,", "0, 1, 2, 3, 4, 5 um", "unexplained"),
     ],
 )
 def test_a_fork_without_logprobs(alone, batched, kind):

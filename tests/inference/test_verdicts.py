@@ -3,7 +3,7 @@
 import pytest
 
 from nxpatch.verify.inference import rounds
-from tests.support.faulty_servers import Buffering, Copier, Faulty, Scripted, Tied, sampling
+from tests.support.faulty_servers import Buffering, Copier, Faulty, Scripted, Tied, always, sampling
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
 
@@ -139,3 +139,41 @@ def test_answers_that_say_nothing_are_unknown(check, tokens, word):
     report = check(Server(Scripted(lambda prompt: tokens)))
     assert outcome(report) == ("unknown", ["no-signal"])
     assert word in message(report, "no-signal")
+
+
+def test_one_answer_cut_at_different_lengths_says_nothing(check):
+    report = check(Server(Scripted(lambda prompt: [" ok"] * 1000)))
+    assert outcome(report) == ("unknown", ["no-signal"])
+
+
+def test_a_lost_model_does_not_excuse_most_answers(check):
+    copied = {}
+
+    def ramble(decoder, slots, tokens):
+        """After five words, it writes what depends on the batch."""
+        for slot in slots:
+            copied[decoder.tokens[slot]] = copied.get(decoder.tokens[slot], 0) + 1
+        return [
+            token if copied[decoder.tokens[slot]] < 10 else " " + "u" * len(slots)
+            for slot, token in zip(slots, tokens, strict=True)
+        ]
+
+    report = check(Server(Copier(ramble)))
+    assert outcome(report) == ("unknown", ["unclear"])
+    assert "lost its place" in message(report, "unclear")
+
+
+def test_answers_too_short_to_interleave_are_not_blamed_on_the_batch_size(check):
+    report = check(Server(Scripted(lambda prompt: prompt.text.split()[:2])))
+    assert outcome(report) == ("unknown", ["no-overlap"])
+    assert "too few pieces" in message(report, "no-overlap")
+
+
+def test_a_server_that_does_not_stream_has_not_crashed(check):
+    def whole(handler):
+        text = handler.body["messages"][0]["content"]
+        handler.reply(200, {"choices": [{"message": {"content": str(text)[:200]}}]})
+
+    report = check(Server(handler=always(whole)))
+    assert outcome(report) == ("unknown", ["no-overlap"])
+    assert "too few pieces" in message(report, "no-overlap")

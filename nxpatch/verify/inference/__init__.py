@@ -30,7 +30,7 @@ def verify_server(
     A server that fails, and the session's timeout, end in findings. Wrong usage raises.
     """
     address = Address.parse(url)
-    _check_batch_size(batch_size)
+    check_batch_size(batch_size)
     from nxpatch.verify.inference.check import run_check  # imports requests
 
     return run_check(
@@ -55,7 +55,7 @@ def describe_requests(
 ) -> str:
     """What `verify_server` would send, without sending anything."""
     address = Address.parse(url)
-    _check_batch_size(batch_size)
+    check_batch_size(batch_size)
     shapes = choose_shapes(batch_size, vision=bool(vision), buckets=buckets)
     lengths = sorted({TEMPLATE_TOKENS + shape.length for shape in shapes if not shape.image})
     batches = Counter(batch.kind for batch in plan_batches(len(shapes), batch_size))
@@ -74,7 +74,7 @@ def describe_requests(
     return "\n".join(lines + [f"  {name:9}{text}" for name, text in rows.items()])
 
 
-def _check_batch_size(batch_size: int) -> None:
+def check_batch_size(batch_size: int) -> None:
     if batch_size > MAX_BATCH_SIZE:
         message = f"--batch-size is over the limit of {MAX_BATCH_SIZE} for the inference check."
         raise BadInput("inference.batch-too-large", "--batch-size", message)

@@ -49,7 +49,7 @@ class Client:
                 answer.add(json.loads(event), now)
                 on_text(answer)
             if not (whole or answer.finish_reason):
-                raise Fault("broken", "a stream that ended before its answer did")
+                raise Fault("broken", "a stream that ended with no finish_reason and no [DONE]")
         answer.ended = time.monotonic()
         return answer
 
@@ -150,3 +150,4 @@ def _events(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, float]]:
         yield b"[DONE]", time.monotonic()
     elif not streamed and (body := b"\n".join([*other, pending]).strip()):
         yield body, time.monotonic()
+        yield b"[DONE]", time.monotonic()  # a body that was cut short would not have parsed

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nxpatch.verify.inference.answer import Answer, Step
-from nxpatch.verify.inference.prompts import Request, words_of
+from nxpatch.verify.inference.prompts import WORD, Request, words_of
 
 # In nats. A bf16 logit between 16 and 32 moves in steps of 0.125, and each of the two can move.
 TIE_GAP = 0.5
@@ -37,22 +37,23 @@ def compare(
             return Outcome("leak", f"it holds the words of request {neighbour.number}")
     if outcome := _by_logprobs(alone, other):
         return outcome
-    copied = _while_copying(request, alone.text)
-    if copied and words_of(other.text)[: len(copied)] == copied:
+    copied = _until_adrift(request, alone.text)
+    if copied and other.text.startswith(copied):
         return Outcome("adrift", "the model had left the list there even alone")
     if request.answered_by(alone.text) and _strays(request, other.text):
         return Outcome("lost", "it had the known answer alone, and lost it")
     return Outcome("unexplained", "nothing shows a near tie there")
 
 
-def _while_copying(request: Request, text: str) -> list[str]:
-    """The answer's words up to where it stops following the list; none if it never follows it.
+def _until_adrift(request: Request, text: str) -> str:
+    """The answer up to where it stops following the list; empty if it never starts, or never stops.
 
     Only that far is the continuation clear. A model that has lost its place is full of ties.
     """
     words, runs = words_of(text), _runs(request.expected)
     ends = [end for end in range(_RUN, len(words) + 1) if tuple(words[end - _RUN : end]) in runs]
-    return words[: next((end for end in ends if end + 1 not in ends), 0)]
+    count = next((end for end in ends if end + 1 not in ends), 0)
+    return text[: list(WORD.finditer(text))[count - 1].end()] if 0 < count < len(words) else ""
 
 
 def _strays(request: Request, text: str) -> bool:

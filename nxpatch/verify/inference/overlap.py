@@ -30,6 +30,11 @@ def company(answers: Sequence[Answer]) -> list[int]:
     ]
 
 
+def can_interleave(answer: Answer) -> bool:
+    """Whether it came in enough pieces for `company` to see another stream beside it."""
+    return 2 * len(_paced(answer.arrivals)) > MIN_SWAPS
+
+
 def _paced(arrivals: Sequence[float]) -> list[float]:
     kept = list(arrivals[:1])
     for now in arrivals:

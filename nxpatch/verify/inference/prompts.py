@@ -22,6 +22,7 @@ LONG_PROMPT = 200
 TEMPLATE_TOKENS = 30  # a guess, for a server that does not count
 # At 16 pixels a patch, each fits the smallest vision bucket of those settings, 1,024 patches.
 IMAGE_SIZES = ((256, 256), (512, 384), (320, 448))
+WORD = re.compile(r"[A-Za-z]+")
 
 _EDGE_MARGIN = 16
 _LIST_LENGTHS = (24, 34, 20, 30, 26)  # answers end at different times, which leaves gaps in a batch
@@ -86,7 +87,7 @@ class Request:
 
 
 def words_of(text: str) -> list[str]:
-    return re.findall(r"[a-z]+", text.lower())
+    return [word.lower() for word in WORD.findall(text)]
 
 
 def write_request(number: int, shape: Shape, chance: random.Random) -> Request:

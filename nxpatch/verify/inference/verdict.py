@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from nxpatch.report.model import Finding
 from nxpatch.verify.inference.compare import TIE_GAP
+from nxpatch.verify.inference.overlap import can_interleave
 from nxpatch.verify.inference.prompts import LONG_PROMPT
 from nxpatch.verify.inference.rounds import Batched, Trial
 
@@ -20,6 +21,7 @@ _FEWEST_DISTINCT = 3
 # A busy host can make one pair of streams alternate by chance. Batching shows on nearly all.
 _LEAST_OVERLAP = 1 / 4
 _EXAMPLES = 2
+_CLEARER = "Use a server that returns logprobs, or a model that can repeat a list of words."
 
 
 def guilty(trials: Sequence[Trial]) -> list[Trial]:
@@ -93,7 +95,11 @@ def _undecided(id: str, message: str, hint: str) -> Finding:
 
 
 def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
-    distinct = {trial.alone.text.strip() for trial in trials} - {""}
+    texts = {trial.alone.text.strip() for trial in trials} - {""}
+    # The requests' token limits differ, so one answer comes back at several lengths.
+    distinct = [one for one in texts if not any(two.startswith(one) for two in texts - {one})]
+    batched = [(trial, one) for trial in trials for one in trial.batched]
+    adrift = [(trial, one) for trial, one in batched if one.outcome.kind == "adrift"]
     if len(distinct) < _FEWEST_DISTINCT:
         what = "nearly the same" if distinct else "empty"
         message = f"The answers to {len(trials)} different requests were {what}, so a mix-up in "
@@ -112,12 +118,7 @@ def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
         )
         yield _undecided("not-repeatable", "\n".join(lines), hint)
     elif most_at_once(trials) < 2:
-        message = (
-            "Batching was not exercised: the token streams did not interleave, so the server took "
-            "the requests one by one, or it holds its streams back."
-        )
-        hint = "Start it with a batch size over 1 (vLLM: --max-num-seqs), with no buffering proxy."
-        yield _undecided("no-overlap", message, hint)
+        yield _no_overlap(trials)
     elif not _tolerated(trials):
         doubtful = _doubtful(trials)
         lines = [
@@ -125,8 +126,30 @@ def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
             "near ties would explain, but too irregularly to prove a fault.",
             *_example(doubtful[0], doubtful[0].having(*_DOUBTS)[0]),
         ]
-        hint = "Use a server that returns logprobs, or a model that can repeat a list of words."
-        yield _undecided("unclear", "\n".join(lines), hint)
+        yield _undecided("unclear", "\n".join(lines), _CLEARER)
+    elif 2 * len(adrift) > len(batched):
+        lines = [
+            f"Batching changed {len(adrift)} of {len(batched)} answers, each after the model had "
+            "lost its place. There a fault cannot be told from a near tie.",
+            *_example(*adrift[0]),
+        ]
+        yield _undecided("unclear", "\n".join(lines), _CLEARER)
+
+
+def _no_overlap(trials: Sequence[Trial]) -> Finding:
+    if 2 * sum(can_interleave(trial.alone) for trial in trials) < len(trials):
+        message = (
+            "Batching cannot be shown: even alone, the answers came in too few pieces to tell "
+            "whether the server works on requests together."
+        )
+        hint = "Let it stream, with no buffering proxy, and use a model that gives longer answers."
+    else:
+        message = (
+            "Batching was not exercised: the token streams did not interleave, so the server took "
+            "the requests one by one."
+        )
+        hint = "Start it with a batch size over 1 (vLLM: --max-num-seqs)."
+    return _undecided("no-overlap", message, hint)
 
 
 def _agreement(trials: Sequence[Trial]) -> Finding:
