@@ -15,13 +15,13 @@ from nxpatch.operations.verify_gates import Workplace
 from nxpatch.operations.verify_run import Run
 from nxpatch.operations.verify_serve import serve_level
 from nxpatch.operations.verify_usage import check_usage, choose_level
-from nxpatch.report.errors import BadInput, Stop
+from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding, Report
+from nxpatch.verify import host
 from nxpatch.verify.device.launch import ARTIFACTS_VARIABLE
 from nxpatch.verify.device.overrides import read_overrides
 from nxpatch.verify.device.plan import DEFAULT_BATCH_SIZE, Choices
 from nxpatch.verify.device.recipes import load_recipes
-from nxpatch.verify.host import BATCH_SIZES, verify_host
 from nxpatch.verify.inference import describe_requests, verify_server
 from nxpatch.verify.inference.address import Address
 from nxpatch.verify.payload import payload_command
@@ -122,9 +122,13 @@ def _host_level(run: Run, python: AnyPath | None, batch_size: int | None, *, unu
         message = "The host level tests NxDI's Qwen3-VL code, whatever --model and --instance say."
         run.findings.append(Finding("verify.unused-option", "info", "host", message))
     if run.dry:
-        sizes = sorted({1, batch_size}) if batch_size else list(BATCH_SIZES)
+        sizes = host.batch_sizes(batch_size)
+        try:
+            host.find_qwen3_vl(target)
+        except CannotTell as stop:
+            run.lacks(stop)
         run.details["host"] = {"batch_sizes": sizes}
-        command = shlex.join(payload_command(target, "host.py", "host", NO_LOGS))
+        command = shlex.join(payload_command(target, host.SCRIPT, "host", NO_LOGS))
         run.sections.append(
             "Would run NxDI's Qwen3-VL code on the CPU, with recorders for its graphs.\n"
             f"  batch sizes  {', '.join(map(str, sizes))}\n"
@@ -132,7 +136,7 @@ def _host_level(run: Run, python: AnyPath | None, batch_size: int | None, *, unu
         )
         return
     try:
-        run.take(verify_host(target, run.session, batch_size=batch_size))
+        run.take(host.verify_host(target, run.session, batch_size=batch_size))
     finally:
         run.evidence = "host" if run.session.folder else "none"
 

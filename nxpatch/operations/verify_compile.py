@@ -43,6 +43,11 @@ class Job:
         given = self.instance
         return self.place.environment.host.instance if given is None else find_instance(given).name
 
+    @property
+    def kept(self) -> bool:
+        """A tiny model's artifacts are deleted, unless a folder was named for them."""
+        return bool(self.artifacts) or not self.choices.tiny
+
     def plan(self) -> Plan:
         if self.model is None and not self.choices.tiny:
             hint = f"Give a folder or a hub id, such as --model {_TINY_DEFAULT}."
@@ -78,8 +83,7 @@ def compile_artifacts(run: Run, job: Job) -> Launch:
     plan = _downloaded(run, job, plan, weights=True)
     run.gate(judge_plan(plan))
 
-    kept = bool(job.artifacts) or not plan.tiny
-    folder = job.folder(plan) if kept else run.session.log("tiny")
+    folder = job.folder(plan) if job.kept else run.session.log("tiny")
     run.evidence = "compile"
     run.details["compile"] = {"config": compiler.compile_request(plan, folder)}
     place = job.place
@@ -88,12 +92,12 @@ def compile_artifacts(run: Run, job: Job) -> Launch:
     )
     stamp = read_artifacts(folder).stamp
     run.details["compile"] |= {
-        "artifacts": str(folder) if kept else None,
+        "artifacts": str(folder) if job.kept else None,
         "stamp": stamp and asdict(stamp),
     }
-    message = f"Compiled {compiler.describe(plan)}." + (f"\n  {folder}" if kept else "")
+    message = f"Compiled {compiler.describe(plan)}." + (f"\n  {folder}" if job.kept else "")
     run.findings.append(Finding("compile.done", "ok", "compile", message))
-    if not kept:
+    if not job.kept:
         shutil.rmtree(folder)
     if run.level == "compile":
         run.findings.append(_not_shown(job, plan, folder))
@@ -114,7 +118,7 @@ def _refuse_obstacles(run: Run, job: Job, plan: Plan) -> None:
 
 
 def _occupied(job: Job, plan: Plan) -> list[Finding]:
-    return occupied(job.folder(plan)) if job.artifacts or not plan.tiny else []
+    return occupied(job.folder(plan)) if job.kept else []
 
 
 def _downloaded(run: Run, job: Job, plan: Plan, *, weights: bool) -> Plan:
@@ -128,7 +132,7 @@ def _downloaded(run: Run, job: Job, plan: Plan, *, weights: bool) -> Plan:
 
 
 def _describe(run: Run, job: Job, plan: Plan) -> Launch:
-    folder = job.folder(plan) if job.artifacts or not plan.tiny else NO_LOGS / "tiny"
+    folder = job.folder(plan) if job.kept else NO_LOGS / "tiny"
     request = compiler.compile_request(plan, folder / PARTIAL)
     command = payload_command(job.place.target, compiler.SCRIPT, "compile", NO_LOGS)
     variables = compiler.compile_variables(plan, NO_LOGS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nxpatch.compat.versions import satisfies
 from nxpatch.files.text import AnyPath
@@ -10,7 +10,7 @@ from nxpatch.operations.check import check
 from nxpatch.operations.stack import read_stack
 from nxpatch.operations.verify_run import Run
 from nxpatch.patching.state import inspect
-from nxpatch.report.errors import CannotTell, Stop
+from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding
 from nxpatch.target.environment import NXDI, PLUGIN, Environment
 from nxpatch.target.interpreter import Target
@@ -49,14 +49,14 @@ def require_nxdi(run: Run, place: Workplace) -> None:
         raise CannotTell("verify.plugin-without-nxdi", PLUGIN, message, _USE_URL)
     if NXDI not in place.environment.packages:
         message = f"{NXDI} is not installed in the target."
-        _lacking(run, CannotTell("verify.no-nxdi", NXDI, message, "Name the venv with --python."))
+        run.lacks(CannotTell("verify.no-nxdi", NXDI, message, "Name the venv with --python."))
 
 
 def require_device(run: Run, place: Workplace) -> None:
     if not place.environment.host.devices:
         message = "There is no /dev/neuron* device here, and vLLM serves on Neuron only with one."
         hint = "Use --level compile on this host, or --url for a server on another."
-        _lacking(run, CannotTell("serve.no-device", "device", message, hint))
+        run.lacks(CannotTell("serve.no-device", "device", message, hint))
 
 
 def find_launcher(run: Run, place: Workplace, recipes: Recipes) -> Launcher:
@@ -72,8 +72,10 @@ def find_launcher(run: Run, place: Workplace, recipes: Recipes) -> Launcher:
             subject, message = PLUGIN, f"vLLM {version} needs {PLUGIN}, which is not installed."
         else:
             subject, message = "vllm", f"nxpatch cannot start vLLM {version or 'from a checkout'}."
-        _lacking(run, CannotTell("serve.no-vllm", subject, message, _USE_URL))
-    return launcher or next(filter(None, [_launcher_for(_USUAL_VLLM, recipes)]))
+        run.lacks(CannotTell("serve.no-vllm", subject, message, _USE_URL))
+    launcher = launcher or _launcher_for(_USUAL_VLLM, recipes)
+    assert launcher is not None
+    return launcher
 
 
 def run_check(run: Run, place: Workplace, instance: str) -> None:
@@ -81,13 +83,14 @@ def run_check(run: Run, place: Workplace, instance: str) -> None:
     python = place.target.python if place.target.named else None
     report = check(python=python, instance=instance or None, matrix=run.matrix)
     if report.bad_input:
-        raise Stop(*report.findings)
+        first = report.findings[0]
+        raise BadInput(first.id, first.subject, first.message, first.hint)
     run.patches += report.patches
     run.details["check"] = report.details
     remarks = [f for f in report.findings if f.level in ("warning", "error") or f.undecided]
     if report.status == "pass":
         remarks.insert(0, Finding("verify.check", "ok", "check", "check finds no error."))
-    run.gate(map(_no_obstacle, remarks))
+    run.gate(remarks)
 
 
 def run_host_level(run: Run, place: Workplace, *, qwen3_vl: bool, batch_size: int) -> None:
@@ -103,20 +106,8 @@ def run_host_level(run: Run, place: Workplace, *, qwen3_vl: bool, batch_size: in
     except Stop as stop:
         run.session.check_deadline()
         findings = run.explained(stop)
-    run.gate(map(_no_obstacle, findings))
-
-
-def _no_obstacle(finding: Finding) -> Finding:
-    """Only what is known to fail is refused: for a stack that is new, this run is the test."""
-    return replace(finding, level="warning", undecided=False) if finding.undecided else finding
+    run.gate(findings)
 
 
 def _launcher_for(version: str, recipes: Recipes) -> Launcher | None:
     return next((entry for entry in recipes.launcher if satisfies(version, entry.vllm)), None)
-
-
-def _lacking(run: Run, stop: CannotTell) -> None:
-    """A dry run may be for another host, so it goes on."""
-    if not run.dry:
-        raise stop
-    run.gate(map(_no_obstacle, stop.findings))

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from dataclasses import replace
+from typing import Any
 
 from nxpatch.operations import verify_gates as gates
 from nxpatch.operations.verify_compile import USUAL_PORT, Job, compile_artifacts, show_launch
 from nxpatch.operations.verify_run import Run
-from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, Report
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Finding
 from nxpatch.target.artifacts import Artifacts, read_artifacts
 from nxpatch.target.instances import family_of
 from nxpatch.verify.device.fit import judge_fit, judge_model, prefill_buckets, unusable
 from nxpatch.verify.device.launch import LOOPBACK, Launch
 from nxpatch.verify.device.model import download, find_model
 from nxpatch.verify.device.serve import serve_and_check
-from nxpatch.verify.inference import MAX_BATCH_SIZE, describe_requests, verify_server
+from nxpatch.verify.inference import (
+    MAX_BATCH_SIZE,
+    check_batch_size,
+    describe_requests,
+    verify_server,
+)
 
 
 def serve_level(run: Run, job: Job, *, min_speedup: float | None, vision: bool | None) -> None:
@@ -25,43 +32,21 @@ def serve_level(run: Run, job: Job, *, min_speedup: float | None, vision: bool |
     launcher = gates.find_launcher(run, job.place, job.recipes)
     _require_this_instance(run, job)
     found = read_artifacts(job.artifacts or job.folder(job.plan()))
-    if found.exists and (problems := unusable(found)):
-        raise Stop(*problems)
-    text = found.text if found.exists else job.plan().text
-    batch_size = min(text["batch_size"], MAX_BATCH_SIZE)
-    url = f"http://{LOOPBACK}:{USUAL_PORT}"
-    describe_requests(url, model=None, batch_size=batch_size)  # refuses batch 1 before a compile
-
-    launch = _reuse(run, job, found) if found.exists else compile_artifacts(run, job)
-    buckets = prefill_buckets(launch.text, read_artifacts(launch.artifacts).stamp)
-    images = launch.vision if vision is None else vision
+    launch = _reuse(run, job, found) if found.exists else _compile(run, job)
+    options: dict[str, Any] = {
+        "model": launch.model,
+        "batch_size": min(launch.text["batch_size"], MAX_BATCH_SIZE),
+        "min_speedup": min_speedup,
+        "buckets": prefill_buckets(launch.text, read_artifacts(launch.artifacts).stamp),
+        "vision": launch.vision if vision is None else vision,
+    }
     if run.dry:
         show_launch(run, job, launch, launcher, "Would start, on a free port:")
-        run.sections.append(
-            describe_requests(
-                url,
-                model=launch.model,
-                batch_size=batch_size,
-                min_speedup=min_speedup,
-                buckets=buckets,
-                vision=images,
-            )
-        )
+        run.sections.append(describe_requests(f"http://{LOOPBACK}:{USUAL_PORT}", **options))
         return
-
-    def check(url: str) -> Report:
-        return verify_server(
-            url,
-            run.session,
-            model=launch.model,
-            batch_size=batch_size,
-            min_speedup=min_speedup,
-            buckets=buckets,
-            vision=images,
-        )
-
     run.evidence = "serve"
     run.details["serve"] = {"artifacts": str(launch.artifacts)}
+    check = functools.partial(verify_server, session=run.session, **options)
     run.take(serve_and_check(launch, launcher, job.place.target, run.session, check))
 
 
@@ -72,13 +57,27 @@ def _require_this_instance(run: Run, job: Job) -> None:
         raise Stop(Finding("serve.other-instance", "error", "--instance", message))
 
 
+def _compile(run: Run, job: Job) -> Launch:
+    if job.model is None:
+        message = f"{job.artifacts} holds no artifacts, and there is no --model to compile into it."
+        raise BadInput("usage", "--artifacts", message, "Check the path, or give --model.")
+    check_batch_size(min(job.plan().text["batch_size"], MAX_BATCH_SIZE))  # before the long part
+    return compile_artifacts(run, job)
+
+
 def _reuse(run: Run, job: Job, found: Artifacts) -> Launch:
+    if problems := unusable(found):
+        raise Stop(*problems)
     place = job.place
     if found.stamp and not job.artifacts:  # the default folder is named for these very choices
         job = replace(job, choices=replace(job.choices, overrides={}, buckets=()))
     model = find_model(_model_name(job, found), job.recipes)
     fit = judge_fit(found, job.choices, job.instance_name, place.provenance)
     run.gate([*fit, *judge_model(found, model)])
+    if found.text["batch_size"] == 1:
+        message = "The artifacts were compiled for batch 1, so there is no batching to check."
+        hint = "Give --artifacts a new folder, with --model and a --batch-size of 2 or more."
+        raise CannotTell("inference.no-batch", "--artifacts", message, hint)
     if not run.dry:
         gates.run_check(run, place, job.instance_name)
         qwen3_vl = found.model_type == "qwen3_vl"

@@ -27,19 +27,24 @@ def run_payload(
     *,
     name: str,
     env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
+    bulky: bool = False,
 ) -> dict[str, Any]:
     """Run `python SCRIPT REQUEST.json RESULT.json`, and return what it wrote to the result.
 
     The script can import the modules beside it, and its output is kept as `<name>.log`. If it
-    fails or writes no result, that is ProcessFailed with the id `<name>.failed`.
+    fails or writes no result, that is ProcessFailed with the id `<name>.failed`. The request and
+    the result are kept beside the log, unless they are `bulky`.
     """
     command = payload_command(target, script, name, session.log(name).parent)
     request_file, result_file = map(Path, command[-2:])
-    request_file.write_text(json.dumps(request, indent=2), encoding="utf-8")
+    request_file.write_text(json.dumps(request, indent=None if bulky else 2), encoding="utf-8")
     result_file.unlink(missing_ok=True)
-    variables = {"PYTHONSAFEPATH": "", **(env or {})}
-    with supervised(command, session, name, env=variables, cwd=cwd) as process:
-        if process.wait() or not result_file.exists():
-            raise process.failure(f"{name}.failed", NXDI, f"The {name} step in the target")
-    return dict(json.loads(result_file.read_bytes()))
+    try:
+        with supervised(command, session, name, env={"PYTHONSAFEPATH": "", **(env or {})}) as child:
+            if child.wait() or not result_file.exists():
+                raise child.failure(f"{name}.failed", NXDI, f"The {name} step in the target")
+        return dict(json.loads(result_file.read_bytes()))
+    finally:
+        if bulky:
+            request_file.unlink()
+            result_file.unlink(missing_ok=True)

@@ -18,7 +18,13 @@ from nxpatch.verify.session import Session
 POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10
 # `read` returns when nxpatch is gone, even by SIGKILL, because its end of the pipe closes.
-_LIFELINE = 'read _; kill -s KILL -- "-$1"'
+# It then kills the leader's group and the others of its session, found as in `_live_groups`.
+_LIFELINE = """
+leader=$1; read _; kill -s KILL -- "-$leader"
+for file in /proc/[0-9]*/stat; do
+    read -r line < "$file" && set -- ${line##*") "} && [ "$4" = "$leader" ] && kill -s KILL -- "-$3"
+done
+"""
 _ALWAYS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 
 
@@ -64,7 +70,6 @@ def supervised(
     name: str,
     *,
     env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
 ) -> Iterator[Process]:
     """Start a process group with its output in `<name>.log`, and stop it at the block's end.
 
@@ -79,7 +84,7 @@ def supervised(
             stdout=cleanup.enter_context(log.open("wb")),
             stderr=subprocess.STDOUT,
             env={**os.environ, **_search_paths(command[0]), **_ALWAYS, **(env or {})},
-            cwd=cwd or log.parent,
+            cwd=log.parent,
             start_new_session=True,
         )
         try:

@@ -1,5 +1,7 @@
 """The host level on the stand-in: what it catches, and when it says that it cannot tell."""
 
+import os
+
 import pytest
 
 from nxpatch.operations.verify import verify
@@ -46,6 +48,11 @@ def fails_with(report, id, words):
 def test_each_fault_alone(venv, fault, id, words):
     install_standin(venv, faults=[fault])
     assert fails_with(verify(python=venv.root), id, words).subject == "qwen3vl-batch"
+
+
+def test_it_keeps_its_log_and_not_its_megabytes_of_schedules(venv):
+    install_standin(venv)
+    assert os.listdir(verify(python=venv.root).details["logs"]) == ["host.log"]
 
 
 WRONG_FIXES = {

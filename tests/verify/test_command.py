@@ -7,7 +7,7 @@ import pytest
 
 from nxpatch.cli.progress import progress
 from nxpatch.operations.verify import verify
-from nxpatch.operations.verify_run import Run
+from nxpatch.operations.verify_run import EVIDENCE, Run
 from nxpatch.verify.process import ProcessFailed, supervised
 from nxpatch.verify.session import Session
 from tests.support.cli import nxpatch, run
@@ -50,6 +50,18 @@ def test_a_url_needs_no_neuron_stack_and_the_report_says_what_it_rests_on(tmp_pa
 def test_a_host_level_that_could_not_run_is_no_evidence(venv):
     report = verify(python=venv.root)
     assert (report.exit_code, report.details["evidence"]) == (3, "none")
+
+
+def test_a_dry_run_of_the_host_level_tells_what_would_stop_it(venv):
+    report = verify(python=venv.root, dry_run=True)
+    assert [f.id for f in report.findings if f.level == "warning"] == ["host.no-nxdi"]
+    assert verify(python=venv.root, dry_run=True, batch_size=300).exit_code == 2
+
+
+@pytest.mark.parametrize("evidence", EVIDENCE)
+def test_the_evidence_line_fits(evidence):
+    report = Run("host", Session(), False, (), (), False, evidence).report()
+    assert len(report.sections[0]) <= 80
 
 
 def test_a_log_gets_a_heartbeat_while_one_step_goes_on():

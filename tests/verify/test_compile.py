@@ -138,6 +138,18 @@ def test_a_failure_that_nothing_explains_is_quoted_and_cannot_be_waived(compilin
     assert json.dumps(result.document["findings"]).count("the compiler returned 70") == 1
 
 
+def test_an_unreadable_matrix_is_bad_input(compiling, tmp_path):
+    assert verify_on(*compiling, "--matrix", tmp_path / "missing.toml").code == 2
+
+
+def test_a_length_that_vllm_would_refuse_is_not_compiled(compiling, artifacts, tmp_path):
+    words = [*compiling, "--max-model-len", 8192]
+    assert verify_on(*words).only("compile.too-long")["level"] == "error"
+    assert not artifacts.exists()
+    scaled = write_model(tmp_path / "scaled", LLAMA | {"rope_scaling": {"factor": 4}})
+    assert verify_on(*words, "--model", scaled).code == 0
+
+
 def test_a_killed_compile_points_at_memory(compiling):
     result = verify_on(*compiling, env={"FAKE_COMPILE": "oom"})
     assert "memory" in result.only("compile.failed")["hint"]

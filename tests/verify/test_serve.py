@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.support.device import (
     start_verify,
     started_processes,
     verify_on,
+    wait_for,
     write_model,
 )
 from tests.support.stacks import SDK_2_28
@@ -113,6 +115,19 @@ def test_sigterm_stops_the_server(serving, pids):
     assert all_stopped(pids)
 
 
+def test_a_killed_nxpatch_leaves_no_worker(serving, pids):
+    process = start_verify(*serving, host=INF2, env={"FAKE_VLLM": "stubborn"})
+    worker = started_processes(pids)[-1]
+    wait_for(lambda: os.getpgid(worker) == worker)
+    process.kill()
+    process.communicate()
+    try:
+        wait_for(lambda: all_stopped(pids), 20)
+    finally:
+        if alive(worker):
+            os.kill(worker, signal.SIGKILL)
+
+
 def test_without_a_device_it_cannot_tell_and_compiles_nothing(compiling, artifacts):
     result = serve([*compiling, "--level", "serve"], host=BAKE_HOST)
     assert result.code == 3
@@ -123,6 +138,20 @@ def test_without_a_device_it_cannot_tell_and_compiles_nothing(compiling, artifac
 def test_batch_1_is_turned_down_before_it_is_compiled(compiling, artifacts):
     assert serve([*compiling, "--level", "serve", "--batch-size", 1]).code == 3
     assert not artifacts.exists()
+
+
+def test_artifacts_of_batch_1_are_named_as_the_reason(compiling, stack, artifacts):
+    assert verify_on(*compiling, "--batch-size", 1).code == 0
+    words = ["--level", "serve", "--python", stack.root, "--artifacts", artifacts]
+    result = serve(words)
+    assert (result.code, result.only("inference.no-batch")["subject"]) == (3, "--artifacts")
+    assert serve([*words, "--batch-size", 4]).only("artifacts.mismatch")
+
+
+def test_a_mistyped_artifacts_folder_is_named(stack, artifacts):
+    result = serve(["--level", "serve", "--python", stack.root, "--artifacts", artifacts])
+    assert result.code == 2
+    assert str(artifacts) in result.only("usage")["message"]
 
 
 def test_artifacts_that_do_not_fit_are_refused(serving, artifacts, pids, tmp_path):

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Iterator
 from inspect import signature
 
 from nxpatch.cli import options
@@ -62,7 +59,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     chosen = {name: getattr(args, name) for name in signature(verify).parameters if name in args}
-    with _signals_as_interrupts(), progress(sys.stderr) as show:
+    with progress(sys.stderr) as show:
         return verify(**chosen, progress=show)
 
 
@@ -71,14 +68,3 @@ def _lengths(text: str) -> list[int]:
         return [int(word) for word in text.strip("[] ").replace(",", " ").split()]
     except ValueError:
         raise ArgumentTypeError(f"{text!r} is not a list such as 1024,4096") from None
-
-
-@contextlib.contextmanager
-def _signals_as_interrupts() -> Iterator[None]:
-    """A cancelled CI job then cleans up as Ctrl-C does. What nohup ignores stays ignored."""
-    with contextlib.ExitStack() as restore:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, signal.default_int_handler)
-                restore.callback(signal.signal, number, signal.SIG_DFL)
-        yield

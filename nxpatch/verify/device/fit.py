@@ -12,17 +12,11 @@ from nxpatch.target.environment import is_system_package
 from nxpatch.target.instances import family_of
 from nxpatch.verify.device.compile import Provenance
 from nxpatch.verify.device.model import Model
-from nxpatch.verify.device.plan import Choices, flag_for
+from nxpatch.verify.device.plan import CONFIG_KEYS, Choices, flag_for
 from nxpatch.verify.device.recipes import is_count
 
 _FLAG = "--artifacts"
 _RECOMPILE = "Give --artifacts a new folder, to compile again."
-_KEYS = {
-    "batch_size": "batch_size",
-    "tp_degree": "tp_degree",
-    "lnc": "logical_nc_config",
-    "max_model_len": "seq_len",
-}
 
 
 def unusable(artifacts: Artifacts) -> list[Finding]:
@@ -46,7 +40,7 @@ def unusable(artifacts: Artifacts) -> list[Finding]:
 def judge_fit(
     artifacts: Artifacts, choices: Choices, instance: str, provenance: Provenance
 ) -> Iterator[Finding]:
-    for name, key in _KEYS.items():
+    for name, (key, *_) in CONFIG_KEYS.items():
         wanted, found = getattr(choices, name), artifacts.text.get(key)
         if wanted and wanted != found:
             message = f"{flag_for(name)} is {wanted}, but the artifacts have {key} {found}."

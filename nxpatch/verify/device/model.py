@@ -50,6 +50,16 @@ class Model:
         return "float16" if next(filter(None, stated), "") == "float16" else "bfloat16"
 
     @property
+    def longest(self) -> int:
+        """The length past which vLLM refuses it; 0 where that is not known, or may be scaled."""
+        text = self.text_config
+        scaled = any("factor" in table(text, key) for key in ("rope_scaling", "rope_parameters"))
+        positions = text.get("max_position_embeddings", 0)
+        return (
+            positions if is_count(positions) and not (scaled or "model_max_length" in text) else 0
+        )
+
+    @property
     def has_weights(self) -> bool:
         files = self.folder.glob("*") if self.folder else ()
         return any(path.suffix in (".safetensors", ".bin") for path in files)

@@ -29,6 +29,13 @@ def judge_plan(plan: Plan) -> Iterator[Finding]:
         )
         hint = f"Give --tp-degree {cores}, or a larger --instance."
         yield Finding("compile.too-few-cores", "error", "--tp-degree", message, hint)
+    if not plan.tiny and 0 < model.longest < plan.text["seq_len"]:
+        message = (
+            f"The length is {plan.text['seq_len']}, and vLLM refuses to serve {model.name} "
+            f"beyond the {model.longest} positions of its config.json."
+        )
+        hint = f"Give --max-model-len {model.longest} or less."
+        yield Finding("compile.too-long", "error", "--max-model-len", message, hint)
     if not model.architecture:
         message = f"The config of {model.name} is not on disk, so this assumes a text-only model."
         yield Finding("model.assumed", "info", "--model", message)

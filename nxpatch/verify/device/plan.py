@@ -15,16 +15,17 @@ from nxpatch.verify.device.recipes import Recipes, Settings, is_count
 
 DEFAULT_BATCH_SIZE = 4
 LNC_VARIABLE = "NEURON_LOGICAL_NC_CONFIG"
-
-_TINY_LENGTH = 1024
-_DTYPES = ("bfloat16", "float16", "float32")
-# NeuronConfig keys that say what a flag says. vLLM and NxDI must be told the same.
-_KEYS = {
+# NeuronConfig keys that say what a flag says, the usual one first.
+# vLLM and NxDI must be told the same.
+CONFIG_KEYS = {
     "batch_size": ("batch_size", "tkg_batch_size", "max_batch_size"),
     "tp_degree": ("tp_degree",),
     "lnc": ("logical_nc_config", "logical_neuron_cores"),
     "max_model_len": ("seq_len",),
 }
+
+_TINY_LENGTH = 1024
+_DTYPES = ("bfloat16", "float16", "float32")
 # The plugin builds these from vLLM flags that verify does not set.
 _UNSUPPORTED = (
     "is_prefix_caching",
@@ -144,7 +145,7 @@ def _check_supported(model: Model, instance: Instance, recipes: Recipes) -> None
 def _agreed(name: str, chosen: int | None, text: Mapping[str, Any]) -> int:
     """The one value that a flag and the config keys for it give; 0 where none does."""
     origin = flag_for(name)
-    for key in (key for key in _KEYS[name] if key in text):
+    for key in (key for key in CONFIG_KEYS[name] if key in text):
         value = _count(text, key, 0)
         if chosen and value != chosen:
             message = f"{FLAG} sets {key} to {value}, but {origin} is {chosen}."

@@ -19,17 +19,22 @@ from nxpatch.verify.payload import run_payload
 from nxpatch.verify.process import ProcessFailed
 from nxpatch.verify.session import Session
 
+SCRIPT = "host.py"
 BATCH_SIZES = (1, 2, 3, 4, 8, 16)
 LARGEST_BATCH = 256
 
 
-def verify_host(target: Target, session: Session, *, batch_size: int | None = None) -> Report:
+def batch_sizes(batch_size: int | None) -> list[int]:
     """Batch size 1 always runs too: it tells a batching fault from an NxDI that cannot be run."""
     if batch_size is not None and not 1 <= batch_size <= LARGEST_BATCH:
         message = f"The host level takes a --batch-size from 1 to {LARGEST_BATCH}."
         raise BadInput("host.batch-size", "--batch-size", message)
-    hint = _batch_hint(target, _find_qwen3_vl(target))
-    sizes = BATCH_SIZES if batch_size is None else sorted({1, batch_size})
+    return list(BATCH_SIZES) if batch_size is None else sorted({1, batch_size})
+
+
+def verify_host(target: Target, session: Session, *, batch_size: int | None = None) -> Report:
+    sizes = batch_sizes(batch_size)
+    hint = _batch_hint(target, find_qwen3_vl(target))
     schedules = plan(sizes)
     session.progress(f"running {len(schedules)} schedules through NxDI's host code")
     judged = _run(target, session, [*schedules, *bucket_filling()])
@@ -45,14 +50,15 @@ def verify_host(target: Target, session: Session, *, batch_size: int | None = No
     found = found or [findings.success(len(results), sizes)]
     found += [findings.bucket_edge(result[0], hint) for result in at_edge if result][:1]
     summary = {
-        "batch_sizes": list(sizes),
+        "batch_sizes": sizes,
         "schedules": len(results),
         "passed": sum(not result for result in results),
     }
     return Report("verify", findings=[*found, findings.NOT_COVERED], details={"host": summary})
 
 
-def _find_qwen3_vl(target: Target) -> Path:
+def find_qwen3_vl(target: Target) -> Path:
+    """Raises CannotTell where the target has nothing that the host level could run."""
     found = target.locate([NXDI_MODULE, "torch"])
     package = found[NXDI_MODULE]
     if package is None:
@@ -85,7 +91,7 @@ def _run(target: Target, session: Session, schedules: Sequence[Schedule]) -> lis
         for schedule in schedules
     ]
     try:
-        result = run_payload(target, session, "host.py", request, name="host")
+        result = run_payload(target, session, SCRIPT, request, name="host", bulky=True)
     except ProcessFailed as failure:  # out of memory, say, which tells nothing about NxDI
         raise Stop(findings.cannot_drive(failure.findings[0].message.rstrip("."))) from None
     if "setup" in result:
