@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from nxpatch.contracts.hook import HOOK, HOOK_PATCH, check_hook, newly_broken
 from nxpatch.files.text import AnyPath
@@ -13,6 +14,7 @@ from nxpatch.operations.changing import Progress, Run, flags, refuse
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import relations
 from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.ledger import Place
 from nxpatch.patching.model import Patch
 from nxpatch.patching.plan import Plan
 from nxpatch.patching.sources import Source
@@ -69,10 +71,13 @@ class _Job:
     run: Run
     workspace: Workspace
     plan: Plan
+    _loaded: set[Place] = field(default_factory=set)  # the files of the patches read so far
 
     def load(self, name: str, source: Source | None, catalogue: Catalogue) -> Patch:
         if source:
-            patch, notes = source.load(self.workspace.installs, self.workspace.patched)
+            patched = self.workspace.patched | self._loaded
+            patch, notes = source.load(self.workspace.installs, patched)
+            self._loaded.update(patch.places())
             self.run.findings += notes
             return patch
         # The ledger keeps each patch, so a lost one can be put back without its files.
@@ -91,13 +96,30 @@ class _Job:
                     plan.adopt(patch)
                 plan.apply(patch, allow_untested=allow_untested)
             except Stop as stop:
-                problems += stop.findings
+                problems += map(self._explained, stop.findings)
         refuse(problems)
         refuse(run.check_syntax(workspace, plan))
         notes = [*self._guard_hook(), *workspace.shadowed(plan)]
+        if verify and run.dry_run:
+            message = "verify was not run, because a dry run writes nothing to verify."
+            notes.append(Finding("patch.not-verified", "skipped", "--verify", message))
         confirm = functools.partial(self._verify, notes) if verify else None
         run.carry_out(workspace, plan, confirm)
         run.findings += [finding for patch in patches for finding in self._outcome(patch)] + notes
+
+    def _nxdi_folder(self) -> Path | None:
+        install = self.workspace.installs.get(NXDI)
+        return install.root(NXDI_MODULE) if install else None
+
+    def _explained(self, refusal: Finding) -> Finding:
+        """The hook's patch has no baseline for AWS's wheels because they do not need it."""
+        if (refusal.id, refusal.subject) == ("patch.no-baseline", HOOK_PATCH):
+            folder = self._nxdi_folder()
+            if folder and [finding.id for finding in check_hook(folder)] == ["hook.intact"]:
+                message = f"{HOOK_PATCH} is not needed: {HOOK} is intact in this NxDI."
+                hint = "Leave it out. It is for NxDI installed from source."
+                return Finding("patch.not-needed", "error", HOOK_PATCH, message, hint)
+        return refusal
 
     def _guard_hook(self) -> list[Finding]:
         """Refuse what would break tensor_capture_hook, and warn if it is broken already."""
@@ -106,8 +128,7 @@ class _Job:
             for place, file in self.workspace.changes(self.plan).items()
             if place.package == NXDI and place.path.startswith(f"{NXDI_MODULE}/")
         }
-        install = self.workspace.installs.get(NXDI)
-        folder = install.root(NXDI_MODULE) if install and overlay else None
+        folder = self._nxdi_folder() if overlay else None
         if folder is None:
             return []
         findings = check_hook(folder, overlay)

@@ -141,6 +141,12 @@ class Run:
                 return (
                     f"If it was by hand, record it so that it can be reverted:\n{again('--adopt')}"
                 )
+            case "patch.already-present":
+                return (
+                    "--adopt cannot take files that match RECORD, or whose originals the patch "
+                    "does not hold. If this release has the changes, leave the patch "
+                    "out. If not, reinstall the package and apply it then."
+                )
             case "patch.depended-on":
                 return f"Revert that first:\n{self.target.command('revert', finding.subject)}"
         return ""

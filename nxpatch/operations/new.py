@@ -15,11 +15,12 @@ from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching import authoring
 from nxpatch.patching.boundary import installed
 from nxpatch.patching.content import READABLE, File, hash_of
-from nxpatch.patching.installs import Install
+from nxpatch.patching.installs import Install, top_level
 from nxpatch.patching.ledger import Place, stacks
 from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
 from nxpatch.patching.originals import Originals, write_snapshot
 from nxpatch.patching.plan import Plan
+from nxpatch.patching.record import Record
 from nxpatch.patching.sources import Folder
 from nxpatch.patching.syntax import syntax_errors
 from nxpatch.patching.workspace import Workspace
@@ -62,6 +63,8 @@ def new(
             snapshot = [folder / _SNAPSHOT] if (folder / _SNAPSHOT).exists() else []
             with contextlib.closing(Originals([*snapshot, *sources])) as found:
                 draft = _Draft(run, workspace, install, folder, found)
+                draft.check_only(chosen)
+                draft.warn_of_covered_edits(chosen)
                 if paths := draft.edited(chosen, compare=bool(snapshot or sources)):
                     draft.finish(paths, summary or f"Local changes to {install.name}")
                 elif snapshot or sources:
@@ -106,12 +109,46 @@ class _Draft:
         }
         self._expected: dict[str, str] = {}
 
+    def check_only(self, only: list[str]) -> None:
+        record = self.install.record
+        paths = [*self._present, *self._beneath, *(record.code_paths() if record else ())]
+        for one in only:
+            # Without RECORD, a deleted file is not listed anywhere.
+            deleted = record is None and self.install.root(top_level(one))
+            if not deleted and not any(authoring.is_under(path, one) for path in paths):
+                message = f"{self.install.name} has no file or folder {one}."
+                hint = "Give a path that starts at the import name, as pkg/module.py does."
+                raise BadInput("usage", "--only", message, hint)
+
+    def warn_of_covered_edits(self, only: list[str]) -> None:
+        """Edits made before a file was patched count as its original from then on."""
+        stamp = self.workspace.ledger.stamps.get(self.install.name)
+        if not (self._beneath and stamp and stamp.record):
+            return
+        shipped = Record(self.workspace.saved(stamp.record))
+        covered = {
+            path: [entry.id for entry, _ in stack]
+            for path, stack in self._beneath.items()
+            if stack[0][1].before != shipped.sha256(path) and authoring.is_candidate(path, only)
+        }
+        if covered:
+            ids = dict.fromkeys(id for ids in covered.values() for id in ids)
+            message = (
+                "These files were edited before they were patched, and those edits are left out:"
+                + indented(sorted(covered))
+            )
+            hint = "To take them in, run this first:\n"
+            hint += self.run.target.command("revert", *ids)
+            self.run.findings.append(
+                Finding("new.left-out", "warning", self.install.name, message, hint)
+            )
+
     def edited(self, only: list[str], *, compare: bool) -> list[str]:
         """Where RECORD does not list the code, only originals can say what was edited."""
         if record := self.install.record:
             known = {path: record.sha256(path) for path in record.code_paths()}
         elif compare:
-            tops = {path.partition("/")[0] for path in self._present}
+            tops = {top_level(path) for path in self._present}
             known = dict(self.originals.hashes(sorted(tops)))
             if not known:
                 message = f"The originals that were named hold no file of {self.install.name}."
@@ -126,7 +163,7 @@ class _Draft:
         install, run = self.install, self.run
         self.folder.mkdir(parents=True, exist_ok=True)
         write_snapshot(self.folder / _SNAPSHOT, self._present)
-        roots = sorted({str(install.root(path.partition("/")[0])) for path in self._present})
+        roots = sorted({str(install.root(top_level(path))) for path in self._present})
         message = f"Saved {install.name} as it is now. Make your edits in:{indented(roots)}"
         hint = f"Then run this again, to write the patch:\n{run.target.command(*run.words)}"
         run.findings.append(Finding("new.started", "ok", run.ids[0], message, hint))
@@ -136,10 +173,10 @@ class _Draft:
             run.findings.append(Finding("new.no-record", "info", install.name, message, hint))
         elif any(one.is_symlink() or one.stat().st_nlink > 1 for one in self._present.values()):
             message = (
-                f"The files of {install.name} are links, as uv makes them. An editor that "
-                "writes in place changes uv's cache and other environments too."
+                f"The files of {install.name} are links, as uv and conda make them. An editor that "
+                "writes in place changes their cache and other environments too."
             )
-            hint = "Reinstall the package with `uv pip install --reinstall --link-mode copy` first."
+            hint = "Reinstall the package first, with uv's --link-mode copy or conda's --copy."
             run.findings.append(Finding("new.linked", "warning", install.name, message, hint))
 
     def finish(self, paths: list[str], summary: str) -> None:

@@ -24,9 +24,13 @@ _LITTER = re.compile(
 )
 
 
+def is_under(path: str, file_or_folder: str) -> bool:
+    return f"{path}/".startswith(f"{file_or_folder.rstrip('/')}/")
+
+
 def is_candidate(path: str, only: Sequence[str]) -> bool:
     """Whether a file may be part of a patch: no bytecode, backup or editor's file is."""
-    chosen = not only or any(f"{path}/".startswith(f"{one.rstrip('/')}/") for one in only)
+    chosen = not only or any(is_under(path, one) for one in only)
     return chosen and not _LITTER.search(path)
 
 

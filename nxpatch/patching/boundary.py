@@ -25,6 +25,8 @@ def installed(installs: Installs, name: str) -> Install:
         import difflib
 
         near = difflib.get_close_matches(name, installs.target.distribution_names(), 1, 0.85)
+        module = name.replace("-", "_")
+        near = near or [one.name for one in installs.all() if module in one.top_levels]
         message = f"{name} is not installed in this environment."
         message += f" Did you mean {near[0]}?" if near else ""
         hint = "Name the environment that has it with --python."

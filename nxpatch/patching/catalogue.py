@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from nxpatch.files.bundled import bundled
@@ -49,17 +50,19 @@ class Catalogue:
         if source and (pin or id):
             message = f"--sha256 and --id go with a diff file or URL, and {name} is neither."
             raise BadInput("usage", name, message)
-        return source
+        return replace(source, package=normalise(package)) if isinstance(source, Diff) else source
 
     def unknown(self, name: str, applied: Collection[str] = ()) -> BadInput:
         import difflib
 
         near = difflib.get_close_matches(name.lower(), [*self.sources, *applied], n=1)
         message = f"There is no patch, folder or diff file named {name!r}."
+        hint = "nxpatch list"
         if os.path.isdir(name):
             message = f"The folder {name} is not a patch: it has no {FILE_NAME}."
+            hint = "If it holds several patches, name it with --patches, and each of them by id."
         message += f" Did you mean {near[0]}?" if near else ""
-        return BadInput("patch.unknown", name, message, "nxpatch list")
+        return BadInput("patch.unknown", name, message, hint)
 
 
 def diff_id(name: str) -> str:

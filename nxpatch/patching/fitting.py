@@ -66,6 +66,9 @@ class Fitting:
         if nearest and differing:
             reason += f" These files differ from its nearest baseline, {nearest.name}:"
             reason += indented([self._difference(part, path, found[path]) for path in differing])
+            patched = all(Place(part.package, path) in self.cut.below for path in differing)
+            if patched and not self.patch.requires:
+                reason += f"\nTry {self.patch.id} first, and the other patches on top of it."
         usable = baselines.usable(part, found)
         if usable is None:
             reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."

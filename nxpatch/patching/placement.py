@@ -43,13 +43,14 @@ def is_test_or_doc(path: str) -> bool:
 
 class Placer:
     def __init__(self, installs: Installs, package: str, patched: Collection[Place]) -> None:
-        """`patched` files count as installed, so that a second apply reads a diff as the first."""
+        """`patched` files count as installed: another patch adds them, or has deleted them."""
         self._installs = installs
+        self.package = package
         self._only = installs.get(package) if package else None
-        self._patched = patched
+        self._patched = set(patched)
         self._proven: set[Parts] = set()
         self._taken_as_empty: list[str] = []
-        self._base: Parts = ()  # the package's folder, where the diff was made inside it
+        self._base: Parts = ()  # the folder of the package in which the diff was made
 
     def place(self, files: Sequence[FileDiff], name: str) -> Placed:
         self._learn_layout(files)
@@ -58,6 +59,7 @@ class Placer:
             edits = list(self._edits(file, name))
             for package, edit in edits:
                 placed.edits.setdefault(package, []).append(edit)
+                self._patched.add(Place(package, edit.path))
             if not edits:
                 placed.skipped.append(file.name)
         return placed
@@ -75,11 +77,22 @@ class Placer:
                     self._proven.add(prefix)
                     break
         if self._only and not any(self._find(file.name) for file in files):
-            for top in sorted(self._only.top_levels):
-                paths = ("/".join((top, *_parts(name))) for name in names if ".." not in name)
-                if any(self._exists(Place(self._only.name, path)) for path in paths):
-                    self._base = (top,)
-                    break
+            self._base = self._folder_of([file for file in files if file.old], self._only)
+
+    def _folder_of(self, files: Sequence[FileDiff], install: Install) -> Parts:
+        """The package's own folder if it has one of the files, or the only subfolder with all."""
+
+        def has(folder: Parts, file: FileDiff) -> bool:
+            names = (name for name in (file.old, file.new) if name and ".." not in name)
+            paths = ("/".join(folder + _parts(name)) for name in names)
+            return any(self._exists(Place(install.name, path)) for path in paths)
+
+        for top in sorted(install.top_levels):
+            if any(has((top,), file) for file in files):
+                return (top,)
+        folders = (_parts(folder) for folder in install.folders if folder and files)
+        found = [folder for folder in folders if all(has(folder, file) for file in files)]
+        return found[0] if len(found) == 1 else ()
 
     def _edits(self, file: FileDiff, name: str) -> Iterator[tuple[str, Edit]]:
         old, new = self._find(file.old), self._find(file.new)

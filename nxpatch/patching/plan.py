@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from nxpatch.patching.content import READABLE, File, hash_of
+from nxpatch.patching.content import READABLE, File, hash_of, to_text
 from nxpatch.patching.edits import apply_edit, unapply_edit
 from nxpatch.patching.fitting import Fitting
 from nxpatch.patching.hunks import DoesNotFit
 from nxpatch.patching.ledger import Entry, Layer, Place, stacks
-from nxpatch.patching.model import Patch
+from nxpatch.patching.model import ABSENT, Patch
 from nxpatch.patching.stack import Cut, Reader, Stack
 from nxpatch.patching.survey import Survey
 from nxpatch.report.errors import Stop
@@ -76,6 +76,9 @@ class Plan:
                     before = unapply_edit(edit, file)
                 except DoesNotFit:
                     continue
+                copied_in = edit.kind == "write" and file and to_text(file.data) == edit.text
+                if copied_in and (ABSENT in part.pins(edit) or self._reader.is_unlisted(place)):
+                    before = None
                 originals[place] = None if edit.source else before
                 source = Place(part.package, edit.source)
                 if edit.source and not self.stack.current(source):

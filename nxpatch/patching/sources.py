@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,11 +60,15 @@ class Folder:
         diffs: list[Placed] = []
         for package in manifest.package:
             name = installed(installs, normalise(package.name)).name
-            edits = [
-                replace(edit, only_on=change.only_on)
-                for change in package.change
-                for edit in self._edits(change, Placer(installs, name, patched), diffs)
-            ]
+            edits: list[Edit] = []
+            known = set(patched)
+            for change in package.change:
+                if change.diff:
+                    placer = Placer(installs, name, known)
+                    diffs.append(_place(self.content(change), public(change.diff), placer))
+                for edit in diffs[-1].edits[name] if change.diff else [self._edit(change)]:
+                    edits.append(replace(edit, only_on=change.only_on))
+                    known.add(Place(name, edit.path))
             parts.append(Part(name, edits, package.versions, package.baseline))
         patch = Patch(
             self.id,
@@ -76,23 +80,17 @@ class Folder:
         )
         return _finish(patch, diffs)
 
-    def _edits(self, change: Change, placer: Placer, diffs: list[Placed]) -> Iterator[Edit]:
-        if change.diff:
-            placed = _place(self.content(change), public(change.diff), placer)
-            diffs.append(placed)
-            for edits in placed.edits.values():
-                yield from edits
-        elif change.file:
+    def _edit(self, change: Change) -> Edit:
+        if change.delete:
+            return Edit(change.path, "delete")
+        if change.file:
             text = to_text(self.content(change))
-            yield Edit(change.path, "write", text, executable=change.executable)
-        elif change.append:
-            text = to_text(self.content(change).removeprefix(codecs.BOM_UTF8))
-            if not text.strip():
-                raise BadInput("input.invalid", self.id, f"{change.append} of {self.id} is empty.")
-            text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
-            yield Edit(change.path, "append", text, executable=change.executable)
-        else:
-            yield Edit(change.path, "delete")
+            return Edit(change.path, "write", text, executable=change.executable)
+        text = to_text(self.content(change).removeprefix(codecs.BOM_UTF8))
+        if not text.strip():
+            raise BadInput("input.invalid", self.id, f"{change.append} of {self.id} is empty.")
+        text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
+        return Edit(change.path, "append", text, executable=change.executable)
 
 
 @dataclass(frozen=True)
@@ -127,6 +125,8 @@ def _place(data: bytes, name: str, placer: Placer) -> Placed:
     if not placed.edits:
         message = f"{name} changes nothing that is installed. It has:{indented(placed.skipped)}"
         hint = "If its paths start inside a package, name that with --package. Check --python too."
+        if placer.package:
+            hint = f"If it is for {placer.package}, give its files their paths from site-packages."
         raise BadInput("diff.nothing-installed", name, message, hint)
     return placed
 

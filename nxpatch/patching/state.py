@@ -88,7 +88,8 @@ def _describe(entry: Entry, survey: Survey, installs: Installs) -> Finding:
     if state == "modified":
         paths = [layer.path for layer in entry.live if layer.place in survey.modified]
         message = f"{entry.id} is modified: its files were edited since.{indented(paths)}"
-        hint = "To put the patch back as it was, and keep a copy of the edits:\n"
+        hint = "`nxpatch new` makes the edits a patch of their own. "
+        hint += "To put this one back as it was, and keep a copy of the edits:\n"
         hint += command("apply", entry.id, "--force")
         return Finding("patch.modified", "error", entry.id, message, hint)
     if state == "lost":

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nxpatch.patching import permissions
 from nxpatch.patching.boundary import checked_path, installed
+from nxpatch.patching.bytecode import extensions_of
 from nxpatch.patching.content import File, hash_of, read_file, same
 from nxpatch.patching.installs import Installs, module_of
 from nxpatch.patching.journal import recover
@@ -22,7 +23,7 @@ from nxpatch.patching.survey import take_survey
 from nxpatch.patching.transaction import transact
 from nxpatch.patching.writes import Writes
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, indented
 from nxpatch.target.interpreter import Target
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
@@ -74,6 +75,10 @@ class Workspace:
         record = installed(self.installs, place.package).record
         return record is not None and record.sha256(place.path) == hash_of(self.file(place))
 
+    def is_unlisted(self, place: Place) -> bool:
+        record = installed(self.installs, place.package).record
+        return record is not None and place.path not in record
+
     def version(self, package: str) -> str:
         return installed(self.installs, package).version
 
@@ -93,7 +98,7 @@ class Workspace:
         }
 
     def shadowed(self, plan: Plan) -> Iterator[Finding]:
-        """Packages that the plan changes, but that `import` would find somewhere else."""
+        """What the plan changes, but `import` would find somewhere else."""
         modules = {module_of(place.path): place for place in plan.stack.files}
         for module, found in self.target.locate(modules).items():
             install = installed(self.installs, modules[module].package)
@@ -101,6 +106,15 @@ class Workspace:
             if found and not install.editable and found.parent.resolve() != site:
                 message = f"The patched {install.name} is not the one that is imported:\n  {found}"
                 yield Finding("patch.shadowed", "warning", install.name, message)
+        places = {self.path(place): place for place in plan.stack.files}
+        if stale := [path for path in extensions_of(places) if path not in places]:
+            package = places[stale[0].with_name(f"{module_of(stale[0].name)}.py")].package
+            message = (
+                "Python imports these compiled modules in place of the patched source, so that "
+                f"part of the patch has no effect:{indented(stale)}"
+            )
+            hint = "Have the patch delete them too, or build the package from patched source."
+            yield Finding("patch.shadowed", "warning", package, message, hint)
 
     def commit(
         self, plan: Plan, ids: list[str], confirm: Callable[[], None] | None = None

@@ -151,6 +151,30 @@ def test_adopt_finishes_a_patch_that_was_partly_applied_by_hand(demo):
     assert everything(demo.site) == before
 
 
+def test_adopt_takes_in_a_whole_file_that_was_added_by_hand(demo):
+    before = everything(demo.site)
+    changes = [*APPEND, {"path": "demo/added.py", "file": "tail.txt"}]
+    demo.core.write_text(CORE + TAIL["tail.txt"])
+    write(demo.site / "demo/added.py", TAIL["tail.txt"])
+    done(demo.apply(patch_folder(demo.work, "fix", changes, TAIL), adopt=True))
+    done(demo.revert("fix"))
+    assert everything(demo.site) == before
+
+
+def test_adopt_says_why_it_leaves_what_the_release_has(demo):
+    shipped = demo.diff_file(diff("demo/core.py", returning(1, 100), CORE))
+    assert (
+        "RECORD"
+        in demo.refused("patch.already-present", lambda: demo.apply(shipped, adopt=True)).hint
+    )
+
+
+def test_a_package_named_as_it_is_imported(empty):
+    empty.venv.install("pretty-other", "1.0", FILES)
+    finding = empty.refused("patch.package-missing", lambda: empty.apply_diff(WIDE, package="demo"))
+    assert "Did you mean pretty-other?" in finding.message
+
+
 def test_a_result_that_does_not_compile_is_refused(demo):
     finding = demo.refused("patch.syntax-error", lambda: demo.apply_diff(core_diff(1, "(")))
     assert finding.subject == "demo/core.py" and "line" in finding.message
@@ -208,6 +232,16 @@ def test_a_shadowed_package_is_patched_with_a_warning(demo, monkeypatch):
     write(demo.work / "first/demo/__init__.py", "")
     monkeypatch.setenv("PYTHONPATH", str(demo.work / "first"))
     assert ids(done(demo.apply_diff(WIDE)), "warning") == ["patch.shadowed"]
+
+
+def test_a_module_that_is_compiled_too_is_patched_with_a_warning(empty):
+    compiled = "demo/core.cpython-311-x86_64-linux-gnu.so"
+    empty.venv.install("demo", "1.0", {**FILES, compiled: b"\0", "demo/older.so": b"\0"})
+    report = done(empty.apply_diff(core_diff(1, 100) + diff("demo/old.py", "OLD = True\n", "")))
+    message = only(report, "patch.shadowed").message
+    assert compiled in message and "older" not in message
+    changes = [*APPEND, {"path": compiled, "delete": True}]
+    assert ids(done(empty.apply(patch_folder(empty.work, "pure", changes, TAIL))), "warning") == []
 
 
 def test_a_missing_package_is_named(empty):

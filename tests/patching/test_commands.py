@@ -42,6 +42,12 @@ def test_a_teams_catalogue(demo):
     assert demo.core.read_text() == returning(5, 50)
 
 
+def test_a_diff_in_a_catalogue_takes_a_package(demo):
+    demo.diff_file(core_diff(1, 100).replace("/demo/", "/"))
+    assert demo.apply("fix", patch_dirs=[demo.work], package="Demo").exit_code == 0
+    assert "--patches" in demo.refused("patch.unknown", lambda: demo.apply(demo.work), 2).hint
+
+
 def test_a_hint_can_be_pasted(demo):
     path = demo.diff_file(core_diff(1, 100), "it's mine")
     done(demo.apply(path))

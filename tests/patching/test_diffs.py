@@ -17,6 +17,7 @@ from tests.support.patching import (
     git,
     ids,
     only,
+    patch_folder,
     returning,
     write,
 )
@@ -155,6 +156,32 @@ def test_paths_inside_a_package_need_its_name(demo):
     assert "--package" in finding.hint
     done(demo.apply_diff(text, package="Demo"))
     assert demo.core.read_text() == returning(1, 100)
+
+
+def test_a_diff_made_in_a_subfolder_is_placed_if_only_one_folder_has_its_files(empty):
+    files = {**FILES, "demo/one/twin.py": "X = 1\n", "demo/two/twin.py": "X = 1\n"}
+    empty.venv.install("demo", "1.0", files)
+    text = "--- leaf.py.orig\n+++ leaf.py\n@@ -1 +1 @@\n-LEAF = 1\n+LEAF = 2\n"
+    done(empty.apply_diff(text, package="demo"))
+    assert (empty.site / "demo/sub/leaf.py").read_text() == "LEAF = 2\n"
+    twin = empty.diff_file(diff("twin.py", "X = 1\n", "X = 2\n"), "twin")
+    finding = empty.refused("diff.nothing-installed", lambda: empty.apply(twin, package="demo"), 2)
+    assert "--package" not in finding.hint
+
+
+@pytest.mark.parametrize("form", ["one diff", "two diffs", "a folder"])
+def test_a_later_commit_reaches_a_file_that_an_earlier_one_added(demo, form):
+    path = "demo/testing/helper.py"
+    first, second = diff(path, None, "A = 1\n"), FIX + diff(path, "A = 1\n", "A = 2\n")
+    changes = [{"diff": "1"}, {"diff": "2"}]
+    patches = {
+        "one diff": [demo.diff_file(first + second)],
+        "two diffs": [demo.diff_file(first, "first"), demo.diff_file(second, "second")],
+        "a folder": [patch_folder(demo.work, "both", changes, {"1": first, "2": second})],
+    }[form]
+    done(demo.apply(*patches))
+    assert (demo.site / path).read_text() == "A = 2\n"
+    assert set(ids(done(demo.apply(*patches)))) == {"patch.unchanged"}
 
 
 def test_a_namespace_package_goes_to_the_distribution_that_owns_it(empty):

@@ -12,9 +12,11 @@ from tests.support.patching import (
     assert_record_is_true,
     build_wheel,
     core_diff,
+    diff,
     done,
     everything,
     ids,
+    only,
     returning,
     sha256,
     states,
@@ -88,6 +90,22 @@ def test_a_wheel_of_another_release_is_not_taken_for_the_original(demo, tmp_path
 def test_only_some_of_the_edits(demo, tmp_path):
     edit(demo.site / "demo")
     assert done(demo.new(only=["demo/deep"])).details["files"] == ["demo/deep/added.py"]
+
+
+@pytest.mark.parametrize("paths", [["core.py"], ["demo/deep", "demo/cor.py"]])
+def test_only_a_path_that_the_package_does_not_have(demo, paths):
+    edit(demo.site / "demo")
+    assert paths[-1] in demo.refused("usage", lambda: demo.new(only=paths), code=2).message
+    assert not demo.work.exists()
+
+
+def test_edits_beneath_a_patch_are_not_left_out_in_silence(demo):
+    demo.core.write_text(returning(5, 50))
+    write(demo.site / "demo/added.py", "ADDED = 1\n")
+    done(demo.apply_diff(core_diff(1, 100) + diff("demo/old.py", "OLD = True\n", None)))
+    finding = only(done(demo.new()), "new.left-out")
+    assert "demo/core.py" in finding.message and "old.py" not in finding.message
+    assert "revert fix" in finding.hint
 
 
 def test_edits_on_top_of_a_patch_become_a_patch_that_requires_it(demo):

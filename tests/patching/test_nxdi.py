@@ -50,6 +50,20 @@ def test_a_hook_that_was_broken_already_is_a_warning(empty):
     assert "apply tensor-capture-hook" in only(report, "hook.still-broken").hint
 
 
+@pytest.mark.parametrize(
+    ("edits", "id"), [([], "patch.not-needed"), ([BREAK_HOOK], "patch.no-baseline")]
+)
+def test_the_hook_patch_is_not_needed_where_the_hook_is_intact(empty, edits, id):
+    install_standin(empty.venv, edits=edits, torch=False)
+    assert ids(empty.apply("tensor-capture-hook")) == [id]
+    assert empty.states() == {}
+
+
+def test_a_dry_run_says_that_it_did_not_verify(demo):
+    report = done(demo.apply_diff(WIDE, dry_run=True, verify=True))
+    assert ids(report, "skipped") == ["patch.not-verified"]
+
+
 def test_verify_keeps_a_patch_that_works_and_takes_back_one_that_does_not(empty):
     install_standin(empty.venv)
     idle = empty.diff_file(diff(f"{PACKAGE.name}/extra.py", None, "X = 1\n"), "idle")

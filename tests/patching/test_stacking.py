@@ -92,7 +92,8 @@ def test_a_baseline_names_the_patch_that_changed_it(demo):
 
     done(demo.apply_diff(core_diff(1, 100)))
     stock = appending(demo, "stock", package=on(CORE))
-    assert "changed by fix" in demo.refused("patch.untested", lambda: demo.apply(stock)).message
+    message = demo.refused("patch.untested", lambda: demo.apply(stock)).message
+    assert "changed by fix" in message and "Try stock first" in message
     done(demo.apply(appending(demo, "later", package=on(returning(1, 100)))))
     assert ids(done(demo.revert("fix")), "warning") == ["patch.untested"]
 
