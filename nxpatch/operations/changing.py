@@ -19,10 +19,10 @@ from nxpatch.patching.workspace import Workspace, open_workspace
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, PatchStatus, Report, indented
 from nxpatch.target.interpreter import Target
+from nxpatch.verify import BATCH_PATCH
 
 Progress = Callable[[str], None]
 
-VERIFIABLE = "qwen3vl-batch"  # the one patch that verify can vouch for
 NONE_APPLIED = Finding("patch.none-applied", "info", "patch", "No patch is applied.")
 
 
@@ -132,7 +132,7 @@ class Run:
                 return shlex.join(["sudo", *_launcher(), *self.words, *python])
             case "patch.modified":
                 return f"To overwrite them, and keep a copy:\n{again('--force')}"
-            case "patch.untested" if finding.subject == VERIFIABLE:
+            case "patch.untested" if finding.subject == BATCH_PATCH:
                 advice = "To try it, and have it taken back unless it passes verify:"
                 return f"{advice}\n{again('--allow-untested', '--verify')}"
             case "patch.untested":

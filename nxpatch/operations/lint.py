@@ -20,7 +20,7 @@ from nxpatch.operations import launches
 from nxpatch.operations.facts import Facts
 from nxpatch.operations.matrix import load_matrix
 from nxpatch.operations.reporting import operation
-from nxpatch.operations.stack import read_pasted, read_stack
+from nxpatch.operations.stack import read_live, read_pasted
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Report
@@ -71,13 +71,12 @@ def lint(
         raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
     book, releases = load_rulebook(matrix), load_matrix(matrix)
     findings: list[Finding] = []
+    target: Target | None = None
     if listing is None:
-        environment, target = read_stack(
-            python=python, listing=None, instance=instance, names=_package_names(book)
-        )
+        environment, target = read_live(python, instance, _package_names(book))
     else:
         environment, understood = read_pasted(listing, python=python, instance=instance)
-        findings, target = [finding for finding in understood if finding.undecided], None
+        findings = [finding for finding in understood if finding.undecided]
     inherited = launches.inherited_variables(os.environ if environ is None else environ)
     found = launches.read_launches(command, file, inherited)
     candidates = possible_versions(environment, releases, found)

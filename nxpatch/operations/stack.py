@@ -16,16 +16,10 @@ from nxpatch.target.interpreter import Target
 from nxpatch.target.live import read_environment
 
 
-def read_stack(
-    *,
-    python: AnyPath | None,
-    listing: AnyPath | None,
-    instance: str | None,
-    names: Iterable[str] = (),
-) -> tuple[Environment, Target | None]:
-    """`names` are the distributions to read from a live target, beside the usual ones."""
-    if listing is not None:
-        return read_pasted(listing, python=python, instance=instance)[0], None
+def read_live(
+    python: AnyPath | None, instance: str | None = None, names: Iterable[str] = ()
+) -> tuple[Environment, Target]:
+    """`names` are the distributions to read beside the usual ones."""
     target = open_target(python)
     return read_environment(target, names, instance=instance_name(instance)), target
 

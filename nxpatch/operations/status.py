@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nxpatch.files.text import AnyPath
-from nxpatch.operations.changing import NONE_APPLIED, VERIFIABLE, flags
+from nxpatch.operations.changing import NONE_APPLIED, flags
 from nxpatch.operations.reporting import open_target, operation
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.state import Inspection, inspect
@@ -14,6 +14,7 @@ from nxpatch.patching.workspace import open_workspace
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, PatchStatus, Report, Table
 from nxpatch.target.interpreter import Target
+from nxpatch.verify import BATCH_PATCH
 
 
 @operation("status")
@@ -62,7 +63,7 @@ def _with_outlook(lost: Finding, target: Target, catalogue: Catalogue) -> Findin
         hint = f"Clear the record:\n{forget}"
     elif kinds == {"patch.untested"}:
         outlook = "It no longer fits a tested baseline, though its changes would go on."
-        attempt = target.command("apply", id, "--allow-untested", *flags(verify=id == VERIFIABLE))
+        attempt = target.command("apply", id, "--allow-untested", *flags(verify=id == BATCH_PATCH))
         hint = f"Try it all the same:\n{attempt}\nOr clear the record:\n{forget}"
     else:
         outlook = "It no longer fits."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nxpatch.compat.versions import satisfies
 from nxpatch.files.text import AnyPath
 from nxpatch.operations.check import check
-from nxpatch.operations.stack import read_stack
+from nxpatch.operations.stack import read_live
 from nxpatch.operations.verify_run import Run
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput, CannotTell, Stop
@@ -33,8 +33,7 @@ class Workplace:
 
     @classmethod
     def open(cls, python: AnyPath | None) -> Workplace:
-        environment, target = read_stack(python=python, listing=None, instance=None)
-        assert target is not None
+        environment, target = read_live(python)
         versions = {name: package.version for name, package in environment.packages.items()}
         return cls(target, environment, Provenance(versions, inspect(target).files))
 

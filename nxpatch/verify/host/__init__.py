@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from nxpatch.contracts.hook import HOOK
+from nxpatch.contracts.hook import HOOK, HOOK_PATCH
 from nxpatch.files.bundled import bundled
 from nxpatch.files.toml import read_toml
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding, Report
 from nxpatch.target.environment import NXDI, NXDI_MODULE
 from nxpatch.target.interpreter import Target
+from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host import findings
 from nxpatch.verify.host.judge import Problem, describe_error, judge
 from nxpatch.verify.host.schedules import Schedule, bucket_filling, plan
@@ -42,7 +43,7 @@ def verify_host(target: Target, session: Session, *, batch_size: int | None = No
 
     problems = [problem for result in results for problem in result]
     if hook := next((problem for problem in problems if HOOK in problem.text), None):
-        command = target.command("apply", findings.HOOK_PATCH, findings.BATCH_PATCH)
+        command = target.command("apply", HOOK_PATCH, BATCH_PATCH)
         raise Stop(findings.broken_hook(hook, command))
     if obstacle := findings.obstacle(problems):
         raise Stop(obstacle)
@@ -78,10 +79,10 @@ def find_qwen3_vl(target: Target) -> Path:
 def _batch_hint(target: Target, qwen3_vl: Path) -> str:
     if (qwen3_vl / "nxpatch_batching.py").exists():
         return (
-            f"{findings.BATCH_PATCH} is there, but has been undone or does not fit this NxDI:\n"
+            f"{BATCH_PATCH} is there, but has been undone or does not fit this NxDI:\n"
             + target.command("status")
         )
-    return target.command("apply", findings.BATCH_PATCH)
+    return target.command("apply", BATCH_PATCH)
 
 
 def _run(target: Target, session: Session, schedules: Sequence[Schedule]) -> list[list[Problem]]:

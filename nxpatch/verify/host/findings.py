@@ -7,10 +7,8 @@ from collections.abc import Iterator, Sequence
 from nxpatch.contracts.hook import HOOK
 from nxpatch.report.model import Finding
 from nxpatch.target.environment import NXDI
+from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host.judge import Problem
-
-BATCH_PATCH = "qwen3vl-batch"
-HOOK_PATCH = "tensor-capture-hook"
 
 _HEADLINES = {
     "crash": "crashes",
