@@ -163,7 +163,9 @@ def test_a_compile_that_leaves_no_graph_fails(compiling, artifacts):
 
 def test_a_key_that_nxdi_ignores_is_a_warning(compiling):
     result = verify_on(*compiling, "--neuron-config", '{"misspelt": 1}')
-    assert (result.code, result.blamed("warning")) == (0, {"--neuron-config"})
+    assert result.code == 0
+    # The SDK need not list the Python that runs the tests.
+    assert result.blamed("warning") - {"python"} == {"--neuron-config"}
 
 
 def test_an_architecture_that_nxdi_lacks_is_named(compiling, tmp_path):
