@@ -9,7 +9,6 @@ from nxpatch.files.lines import undecorated
 
 _LONGEST_QUOTE = 400
 _ERROR_LINE = re.compile(r"\berror:", re.IGNORECASE)
-_VLLM_PREFIX = re.compile(r"^(?:ERROR|WARNING) [\d-]{5} [\d:]{8} \[[^\]]{1,80}\] ?")
 
 
 def first_error(log: Path) -> str:
@@ -17,7 +16,7 @@ def first_error(log: Path) -> str:
     in_traceback, said_error, last = False, "", ""
     with log.open(encoding="utf-8", errors="replace") as lines:
         for raw in lines:
-            line = _VLLM_PREFIX.sub("", undecorated(raw.rstrip()))[:_LONGEST_QUOTE]
+            line = undecorated(raw.rstrip())[:_LONGEST_QUOTE]
             if line.endswith("Traceback (most recent call last):"):
                 in_traceback = True
             elif in_traceback and line[:1].isalpha():
