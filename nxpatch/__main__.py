@@ -1,19 +1,8 @@
-"""The entry point of `nxpatch`, `python -m nxpatch` and nxpatch.pyz."""
+"""The entry point of `python -m nxpatch`."""
 
-import gc
 import sys
 
-
-def run() -> int:
-    # Imports make objects that live to the end. Collecting among them, then and at exit,
-    # would be a tenth of a check's time.
-    gc.set_threshold(100_000)
-    from nxpatch.cli.main import main
-
-    code = main()
-    gc.freeze()
-    return code
-
+from nxpatch.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(run())
+    sys.exit(main())

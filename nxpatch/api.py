@@ -4,11 +4,11 @@ Each function takes its command's options as keywords, and returns the Report th
 would print. Bad input and refusals are reports too: nothing here prints, exits or raises for them.
 """
 
-from nxpatch.operations.apply import apply
-from nxpatch.operations.check import check
-from nxpatch.operations.revert import revert
-from nxpatch.operations.status import status
-from nxpatch.operations.verify import verify
+from nxpatch.commands.apply import apply
+from nxpatch.commands.check import check
+from nxpatch.commands.revert import revert
+from nxpatch.commands.status import status
+from nxpatch.commands.verify.command import verify
 from nxpatch.report.json import render_json
 from nxpatch.report.junit import render_junit
 from nxpatch.report.model import Finding, PatchStatus, Report

@@ -23,9 +23,9 @@ if sys.version_info < (3, 10):
     sys.stderr.write("nxpatch needs Python 3.10 or newer to run it. Its target may be older.\\n")
     sys.exit(3)
 
-from nxpatch.__main__ import run
+from nxpatch.cli.main import main
 
-sys.exit(run())
+sys.exit(main())
 """
 
 
@@ -44,7 +44,7 @@ def build(folder: Path) -> list[Path]:
             quiet=1,
             legacy=True,
             stripdir=str(stage),
-            rx=re.compile("/(patches|payloads|pygments)/"),
+            rx=re.compile("/(patches|payloads)/"),
             invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
         )
         (stage / "__main__.py").write_text(ENTRY_POINT)

@@ -11,13 +11,12 @@ import json
 import sys
 from collections.abc import Iterator
 
-from nxpatch.compat.matrix import Matrix, Release
-from nxpatch.compat.versions import numbers
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.stack import COLLECTIVES, PLUGIN, RUNTIME, TORCH_BUILDS
+from nxpatch.environment.versions import numbers
 from nxpatch.files.text import read_text
-from nxpatch.operations.matrix import load_matrix
+from nxpatch.matrix.releases import Matrix, Release, load_matrix
 from nxpatch.report.errors import Stop
-from nxpatch.target.distributions import normalise
-from nxpatch.target.environment import COLLECTIVES, PLUGIN, RUNTIME, TORCH_BUILDS
 
 # From this SDK on, the manifest's torch-xla rows do not describe what NxDI runs on.
 _TORCH_XLA_MISLEADS_SINCE = (2, 22)

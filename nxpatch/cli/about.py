@@ -14,7 +14,7 @@ def add_options(
 ) -> None:
     class Version(argparse.Action):
         def __call__(self, *_: Any, **__: Any) -> None:
-            from nxpatch.operations.matrix import load_matrix
+            from nxpatch.matrix.releases import load_matrix
 
             matrix = load_matrix()
             covered = f"SDK {matrix.releases[0].sdk} to {matrix.releases[-1].sdk}"

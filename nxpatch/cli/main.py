@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from nxpatch.cli import about, output
-from nxpatch.operations.reporting import Interrupted, stopped
+from nxpatch.commands.shared.reporting import Interrupted, stopped
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Report
 

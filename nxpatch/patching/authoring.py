@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from nxpatch.patching.baselines import release_of
+from nxpatch.environment.versions import numbers
 from nxpatch.patching.content import MAX_FILE_BYTES, File, hash_of, hash_on_disk, to_bytes
 from nxpatch.patching.installs import Install, Installs
 from nxpatch.patching.manifest import FILE_NAME
@@ -88,7 +88,7 @@ def write_folder(
     if diffs:
         contents[_DIFF_NAME] = to_bytes("".join(diffs))
         changes.insert(0, {"diff": _DIFF_NAME})
-    release = release_of(install.version)
+    release = ".".join(map(str, numbers(install.version)))
     pins = {path: hash_of(before) or ABSENT for path, (before, _) in edits.items()}
     # tomli_w would put short tables on one line, which is awkward to add to by hand.
     tables = [

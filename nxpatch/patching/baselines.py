@@ -2,30 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from nxpatch.patching.model import Baseline, Part
-
-
-def release_of(version: str) -> str:
-    """The leading numbers, so that 0.8.0+dev and 0.8.0rc1 are 0.8.0."""
-    match = re.match(r"(\d+!)?\d+(\.\d+)*", version)
-    return match[0] if match else ""
-
-
-def within(version: str, versions: str) -> bool:
-    """Judged on the release numbers alone. Raises ValueError for a malformed range."""
-    if versions.strip() == "*":
-        return True
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    try:
-        allowed = SpecifierSet(re.sub(r"\+[\w.]+", "", versions))
-    except InvalidSpecifier:
-        raise ValueError(f"{versions!r} is not a range such as '>=0.8,<0.11' or '*'") from None
-    release = release_of(version)
-    return bool(release) and allowed.contains(release)
 
 
 def differences(baseline: Baseline, found: Mapping[str, str]) -> list[str]:

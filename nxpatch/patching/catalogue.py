@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from nxpatch.environment.distributions import normalise
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath, display_name, read_bytes
 from nxpatch.patching.download import check_pin, checked_sha256, download, is_url, public
 from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
 from nxpatch.patching.sources import Diff, Folder, Source
 from nxpatch.report.errors import BadInput
-from nxpatch.target.distributions import normalise
 
 _DIFF_SUFFIXES = (".diff", ".patch")
 
@@ -63,6 +63,12 @@ class Catalogue:
             hint = "If it holds several patches, name it with --patches, and each of them by id."
         message += f" Did you mean {near[0]}?" if near else ""
         return BadInput("patch.unknown", name, message, hint)
+
+
+def bundled_repairs(finding_id: str) -> list[Folder]:
+    """The bundled patches whose patch.toml says that they cure this finding."""
+    folders = [source for source in _read_all(bundled("patches")) if isinstance(source, Folder)]
+    return [folder for folder in folders if finding_id in folder.manifest.repairs]
 
 
 def diff_id(name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from nxpatch.environment.versions import satisfies
 from nxpatch.patching import baselines
 from nxpatch.patching.content import File, hash_of, same
 from nxpatch.patching.edits import apply_edit, has_git_hash
@@ -57,7 +58,7 @@ class Fitting:
         }
         nearest = baselines.nearest(part, found)
         differing = baselines.differences(nearest, found) if nearest else []
-        in_range = baselines.within(version, part.versions)
+        in_range = satisfies(version, part.versions)
         if in_range and not differing:
             return nearest.name if nearest else ""
         reason = f"was not tested on this {part.package} {version}."

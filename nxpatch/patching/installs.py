@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+from nxpatch.environment.distributions import Distribution
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.content import hash_on_disk
 from nxpatch.patching.ledger import Place
 from nxpatch.patching.record import Record
 from nxpatch.patching.store import own_sites
-from nxpatch.target.distributions import Distribution
-from nxpatch.target.interpreter import Target
 
 
 def top_level(path: str) -> str:

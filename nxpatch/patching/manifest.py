@@ -6,13 +6,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.versions import parse_specifier
 from nxpatch.files.toml import build, read_toml
-from nxpatch.patching.baselines import within
 from nxpatch.patching.download import checked_sha256, is_url
-from nxpatch.patching.model import ABSENT, Baseline
-from nxpatch.target.distributions import normalise
+from nxpatch.patching.model import ABSENT, Baseline, without_empty_clauses
 
 FILE_NAME = "patch.toml"
+FORMAT = 2
 
 
 def check_id(id: str) -> None:
@@ -56,7 +57,7 @@ class Package:
     baseline: list[Baseline] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        within("0", self.versions)
+        parse_specifier(without_empty_clauses(self.versions))
         if not self.change:
             raise ValueError(f"{self.name} has no [[package.change]]")
         names = {baseline.name for baseline in self.baseline}
@@ -82,6 +83,7 @@ class Manifest:
     after_apply: str = ""
     requires: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)  # ids of the findings that it cures
 
     def __post_init__(self) -> None:
         check_id(self.id)
@@ -94,4 +96,5 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return build(Manifest, read_toml(folder / FILE_NAME), str(folder / FILE_NAME))
+    path = folder / FILE_NAME
+    return build(Manifest, read_toml(path, newest_format=FORMAT), str(path))

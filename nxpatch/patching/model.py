@@ -14,6 +14,11 @@ ABSENT = "absent"  # in a baseline, in place of the hash of a file that must not
 Kind = Literal["hunks", "create", "write", "append", "delete"]
 
 
+def without_empty_clauses(versions: str) -> str:
+    """A patch's range may have them, as pip's may. With nothing else, it means any version."""
+    return ",".join(filter(str.strip, versions.split(","))) or "*"
+
+
 @dataclass(frozen=True)
 class Hunk:
     start: int  # lines of the old file that come before it
@@ -57,6 +62,9 @@ class Part:
     edits: list[Edit]
     versions: str = "*"
     baselines: list[Baseline] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "versions", without_empty_clauses(self.versions))
 
     def edits_on(self, baseline: str) -> list[Edit]:
         return [edit for edit in self.edits if not edit.only_on or baseline in edit.only_on]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Collection, Iterator, Sequence
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.ledger import Entry
 from nxpatch.patching.model import Patch
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
-from nxpatch.target.interpreter import Target
 
 
 def in_order(patches: Sequence[Patch]) -> list[Patch]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nxpatch.environment.distributions import normalise
 from nxpatch.files.text import read_bytes
 from nxpatch.patching.boundary import installed
 from nxpatch.patching.content import MAX_FILE_BYTES, to_text
@@ -18,7 +19,6 @@ from nxpatch.patching.model import Edit, Part, Patch
 from nxpatch.patching.placement import Placed, Placer, is_test_or_doc
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Level, indented
-from nxpatch.target.distributions import normalise
 
 MAX_EDITS = 10_000
 

@@ -6,13 +6,13 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.installs import Installs
 from nxpatch.patching.ledger import Entry, Ledger
 from nxpatch.patching.store import Store
 from nxpatch.patching.survey import Survey, take_survey
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, PatchStatus, indented
-from nxpatch.target.interpreter import Target
 
 
 class Inspection(NamedTuple):

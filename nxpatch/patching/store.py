@@ -11,11 +11,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.content import sha256
 from nxpatch.patching.ledger import Ledger
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
-from nxpatch.target.interpreter import Target
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ import marshal
 import subprocess
 from collections.abc import Mapping
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.files.bundled import bundled
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding
-from nxpatch.target.interpreter import Target
 
 _SECONDS = 300
 _MARSHAL_VERSION = 4  # every Python 3 that nxpatch supports reads it

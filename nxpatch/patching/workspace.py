@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching import permissions
 from nxpatch.patching.boundary import checked_path, installed
 from nxpatch.patching.bytecode import extensions_of
@@ -24,7 +25,6 @@ from nxpatch.patching.transaction import transact
 from nxpatch.patching.writes import Writes
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, indented
-from nxpatch.target.interpreter import Target
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 

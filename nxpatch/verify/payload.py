@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import NXDI
 from nxpatch.files.bundled import bundled
-from nxpatch.target.environment import NXDI
-from nxpatch.target.interpreter import Target
 from nxpatch.verify.process import supervised
 from nxpatch.verify.session import Session
 

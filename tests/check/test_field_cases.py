@@ -2,7 +2,7 @@
 
 import pytest
 
-from nxpatch.operations.check import check
+from nxpatch.commands.check import check
 from tests.support.stacks import COLLECTIVES, DRIVER, NXDI, RUNTIME, blamed, complaints
 
 NOT_FOUND = "WARNING: Package(s) not found: "

@@ -4,11 +4,10 @@ import os
 
 import pytest
 
-from nxpatch.target.host import read_host
-from nxpatch.target.instances import find_instance
-from nxpatch.target.interpreter import Target
-from nxpatch.target.live import read_environment
-from nxpatch.target.system import read_system_packages
+from nxpatch.environment.host import read_host, read_system_packages
+from nxpatch.environment.instances import find_instance
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.live import read_stack
 from tests.support.stacks import COLLECTIVES, DRIVER, RUNTIME
 
 FAMILY = "sys/devices/virtual/neuron_device/neuron0/info/architecture/instance_type"
@@ -72,7 +71,7 @@ def test_a_live_environment_has_dpkg_and_sysfs(tmp_path, venv):
         "sys/module/neuron/version": "2.24.7.0\n",
         "dev/neuron0": "",
     }
-    environment = read_environment(Target.open(venv.root), root=machine(tmp_path, files))
+    environment = read_stack(Target.open(venv.root), root=machine(tmp_path, files))
     assert {p.name: (p.version, p.half_installed) for p in environment.packages.values()} == {
         RUNTIME: ("2.30.51.0-faafe26f0", False),
         DRIVER: ("2.26.5.0", True),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nxpatch.operations.stack import no_stack_in
-from nxpatch.target import discovery
+from nxpatch.commands.shared.stack import no_stack_in
+from nxpatch.environment import interpreter as discovery
 from tests.support.cli import ROOT, nxpatch
 from tests.support.stacks import NXDI, SDK_2_28, SDK_2_29, install_stack
 from tests.support.standin import install_standin

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from nxpatch.compat.advice import advise
-from nxpatch.compat.identify import identify
-from nxpatch.compat.matrix import Matrix
-from nxpatch.compat.rules import judge_rules
-from nxpatch.target.environment import Environment, Host, Package
+from nxpatch.environment.stack import Host, Package, Stack
+from nxpatch.matrix.identify import identify
+from nxpatch.matrix.releases import Matrix
+from nxpatch.matrix.rules import advise, judge_rules
 from tests.support.stacks import (
     COLLECTIVES,
     DRIVER,
@@ -79,7 +78,7 @@ def fired(rule, case):
     case = dict(case)
     host, files, applied = Host(case.pop("on", "")), case.pop("files", ""), case.pop("applied", "")
     packages = {name: Package(name, version) for name, version in case.items() if version}
-    environment = Environment("test", "", packages, host, complete=True, system_complete=True)
+    environment = Stack("test", "", packages, host, complete=True, system_complete=True)
     stack = identify(environment, Matrix("", matrix().releases, [rule]))
     advice = advise(
         stack,

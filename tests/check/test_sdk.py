@@ -2,7 +2,7 @@
 
 import pytest
 
-from nxpatch.compat.versions import numbers
+from nxpatch.environment.versions import numbers
 from tests.support.stacks import (
     COLLECTIVES,
     DRIVER,

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from nxpatch.compat.versions import numbers, parse_specifier, satisfies
+from nxpatch.environment.versions import numbers, parse_specifier, satisfies
 
 dotted = st.lists(st.integers(0, 3), min_size=1, max_size=4).map(lambda n: ".".join(map(str, n)))
 
@@ -19,6 +19,17 @@ def test_plain_versions_compare_as_pip_compares_them(version, operator, bound, w
     assert satisfies(version, specifier) is SpecifierSet(specifier).contains(version)
 
 
+@given(
+    dotted,
+    st.sampled_from(["==", "!=", "<", "<=", ">", ">=", "~="]),
+    dotted.map("{}.0".format),
+    st.sampled_from(["", "rc1", ".dev0", "a2", ".post1"]),
+)
+def test_a_bound_may_be_written_as_for_pip(version, operator, bound, stage):
+    specifier = operator + bound + stage
+    assert satisfies(version, specifier) is SpecifierSet(specifier).contains(version)
+
+
 def test_a_shortened_version_is_undecided_only_where_the_rest_would_matter():
     assert satisfies("2.20", "<2.20.28", exact=False) is None
     assert satisfies("2.19", "<2.20.28", exact=False) is True
@@ -26,7 +37,7 @@ def test_a_shortened_version_is_undecided_only_where_the_rest_would_matter():
     assert satisfies("", ">=1") is None
 
 
-@pytest.mark.parametrize("text", ["", "0.8", "~=0.8", ">=a", ">=1,"])
+@pytest.mark.parametrize("text", ["", "0.8", "~=1", ">=a", ">=1,"])
 def test_a_malformed_range_is_rejected(text):
     with pytest.raises(ValueError, match="not a version range"):
         parse_specifier(text)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nxpatch.compat.logs.scan import scan
-from nxpatch.operations.explain import explain, explain_log, load_signatures
+from nxpatch.commands.explain import explain, explain_log, load_signatures
+from nxpatch.logs.scan import scan
 from tests.support.cli import nxpatch, run
 from tests.support.decorations import DECORATIONS
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nxpatch.operations.explain import explain
+from nxpatch.commands.explain import explain
 
 TP = "--tensor-parallel-size"
 ARTIFACTS = "compiled-artifacts"

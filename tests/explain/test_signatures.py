@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.compat.logs.scan import scan
-from nxpatch.compat.logs.signatures import PLACEHOLDER, Phrase
-from nxpatch.compat.logs.verdict import findings_for
+from nxpatch.commands.explain import load_signatures
 from nxpatch.files.toml import read_toml
-from nxpatch.operations.explain import load_signatures
+from nxpatch.logs.scan import scan
+from nxpatch.logs.signatures import PLACEHOLDER, Phrase
+from nxpatch.logs.verdict import findings_for
 
 SIGNATURES = load_signatures()
 EXAMPLES = {

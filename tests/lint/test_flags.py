@@ -5,10 +5,10 @@ import shlex
 import pytest
 import yaml
 
-from nxpatch.compat.launch.command import Launch
-from nxpatch.compat.launch.flags import table_for
-from nxpatch.compat.launch.reading import read_launch
-from nxpatch.operations.lint import load_rulebook
+from nxpatch.commands.lint import load_rulebook
+from nxpatch.launch.command import Launch
+from nxpatch.launch.flags import table_for
+from nxpatch.launch.reading import read_launch
 from tests.support import vllm_parser
 from tests.support.launches import CARD_COMMAND, blamed, corrected, ids, lint_text
 

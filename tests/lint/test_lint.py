@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nxpatch.operations.lint import lint, load_rulebook
+from nxpatch.commands.lint import lint, load_rulebook
 from tests.support.cli import nxpatch
 from tests.support.launches import (
     CARD_COMMAND,

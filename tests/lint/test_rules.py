@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.compat.launch.flags import table_for
-from nxpatch.compat.launch.reading import read_launch
-from nxpatch.compat.launch.releases import era_of
-from nxpatch.compat.launch.rules import outcomes
-from nxpatch.compat.launch.script import launches_in_script
-from nxpatch.compat.launch.situation import Situation
-from nxpatch.compat.launch.surroundings import Surroundings
+from nxpatch.commands.lint import load_rulebook
+from nxpatch.environment.instances import find_instance
+from nxpatch.environment.stack import Package, Stack
 from nxpatch.files.toml import read_toml
-from nxpatch.operations.launches import read_config, read_launch_artifacts
-from nxpatch.operations.lint import load_rulebook
-from nxpatch.target.environment import Environment, Package
-from nxpatch.target.instances import find_instance
+from nxpatch.launch.flags import table_for
+from nxpatch.launch.reading import read_launch
+from nxpatch.launch.releases import era_of
+from nxpatch.launch.rules import outcomes
+from nxpatch.launch.script import launches_in_script
+from nxpatch.launch.situation import Situation
+from nxpatch.launch.sources.files import read_config, read_launch_artifacts
+from nxpatch.launch.surroundings import Surroundings
 from tests.support.launches import SOUND, write_artifacts
 
 BOOK = load_rulebook()
@@ -46,7 +46,7 @@ def situation(example):
     (launch,) = launches_in_script(command, {})
     listed = [Package(*extra.split("==")) for extra in extras if "==" in extra]
     around = Surroundings(
-        Environment("example", packages={package.name: package for package in listed}),
+        Stack("example", packages={package.name: package for package in listed}),
         find_instance(instance),
         patches=[extra for extra in extras if "==" not in extra] or None,
         artifacts=read_launch_artifacts(launch, pasted=False),

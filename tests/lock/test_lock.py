@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from nxpatch.compat.drift import Record, judge_driver
-from nxpatch.operations import lock as locking
-from nxpatch.operations.check import check
+from nxpatch.commands import lock as locking
+from nxpatch.commands.check import check
+from nxpatch.environment.lock import Lock, judge_driver
 from tests.support.cli import nxpatch, run
 from tests.support.stacks import DRIVER, NXDI, install_stack
 from tests.support.standin import MODELING, WRAPPER, install_standin
@@ -151,7 +151,7 @@ def test_format_1_keeps_its_keys(locked, tmp_path):
 def test_the_loaded_driver_is_compared_with_the_baked_one(
     packaged, loaded_then, loaded_now, on_neuron_host, level
 ):
-    baked = Record("3.12.3", {}, {DRIVER: packaged} if packaged else {}, loaded_then, {}, {})
+    baked = Lock("3.12.3", {}, {DRIVER: packaged} if packaged else {}, loaded_then, {}, {})
     assert judge_driver(baked, loaded_now, on_neuron_host=on_neuron_host).level == level
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nxpatch.target.pasted import read_listing
+from nxpatch.environment.pasted import read_listing
 from tests.support.cli import nxpatch
 
 NXDI, DKMS = "neuronx-distributed-inference", "aws-neuronx-dkms"

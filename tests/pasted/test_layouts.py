@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nxpatch.target.pasted import read_listing, versions_in
+from nxpatch.environment.pasted import read_listing, versions_in
 
 CC, NXDI, DKMS = "neuronx-cc", "neuronx-distributed-inference", "aws-neuronx-dkms"
 RUNTIME = "aws-neuronx-runtime-lib"

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from nxpatch.operations.apply import apply
-from nxpatch.operations.new import new
-from nxpatch.operations.revert import revert
-from nxpatch.operations.status import status
+from nxpatch.commands.apply import apply
+from nxpatch.commands.new import new
+from nxpatch.commands.revert import revert
+from nxpatch.commands.status import status
 from tests.support.patching import FILES, everything, ids, states, write
 
 

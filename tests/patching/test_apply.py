@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nxpatch.operations.apply import apply
+from nxpatch.commands.apply import apply
 from tests.support.patching import (
     CORE,
     FILES,

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.operations import changing
+from nxpatch.commands.shared import changing
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching import catalogue
 from nxpatch.patching.state import inspect
-from nxpatch.target.interpreter import Target
 from tests.support.cli import nxpatch
 from tests.support.patching import (
     CORE,

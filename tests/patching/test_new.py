@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from nxpatch.operations.apply import apply
+from nxpatch.commands.apply import apply
 from nxpatch.patching.manifest import read_manifest
 from tests.support.patching import (
     CORE,

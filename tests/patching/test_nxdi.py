@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
+from nxpatch.commands.verify import command as verify_operation
 from nxpatch.files.cache import cache_folder
-from nxpatch.operations import verify as verify_operation
 from nxpatch.patching.manifest import read_manifest
 from nxpatch.report.model import Finding, Report
 from tests.support.cli import ROOT

@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from nxpatch.operations import changing
-from nxpatch.target.interpreter import Target
+from nxpatch.commands.shared import changing
+from nxpatch.environment.interpreter import Target
 from tests.support.patching import (
     CORE,
     WIDE,

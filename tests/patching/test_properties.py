@@ -9,13 +9,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.content import to_bytes, to_text
 from nxpatch.patching.diffs import read_diff
 from nxpatch.patching.hunks import DoesNotFit, apply_hunks
 from nxpatch.patching.workspace import open_workspace
 from nxpatch.report.errors import Stop
-from nxpatch.target.interpreter import Target
 from tests.support.patching import (
     CORE,
     WIDE,

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.operations.revert import revert
-from nxpatch.operations.status import status
+from nxpatch.commands.revert import revert
+from nxpatch.commands.status import status
+from nxpatch.environment.interpreter import Target
 from nxpatch.patching.state import inspect
-from nxpatch.target.interpreter import Target
 from tests.support.patching import (
     CORE,
     FILES,

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from nxpatch.operations.verify import verify
+from nxpatch.commands.verify.command import verify
 from nxpatch.verify.host import schedules
 from tests.support.standin import BASE, BREAK_HOOK, MODELING, WRAPPER, install_standin
 from tests.support.trees import NXDI, install_tree

@@ -98,7 +98,7 @@ def test_check_loads_nothing_heavy(venv):
     code = "import sys; from nxpatch.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     words = ["check", "--python", install_standin(venv, torch=False).root]
     loaded = subprocess.check_output([sys.executable, "-c", code, *words], text=True).split()
-    assert "nxpatch.contracts.hook" in loaded
+    assert "nxpatch.hook.contract" in loaded
     assert not {"torch", "requests", "rich", "yaml", "unidiff", "socket"} & set(loaded)
 
 

@@ -2,8 +2,8 @@
 
 import json
 
-from nxpatch.operations.lint import lint
-from nxpatch.target.artifacts import STAMP, Stamp
+from nxpatch.commands.lint import lint
+from nxpatch.environment.artifacts import STAMP, Stamp
 
 SDK_2_28 = {
     "vllm": "0.13.0",

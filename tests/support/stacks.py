@@ -2,11 +2,11 @@
 
 import functools
 
-from nxpatch.compat.identify import identify
-from nxpatch.compat.stack import judge_stack
-from nxpatch.operations.matrix import load_matrix
+from nxpatch.environment.stack import Host, Package, Stack
+from nxpatch.matrix.identify import identify
+from nxpatch.matrix.judge import judge_stack
+from nxpatch.matrix.releases import load_matrix
 from nxpatch.report.model import Report
-from nxpatch.target.environment import Environment, Host, Package
 
 NXDI = "neuronx-distributed-inference"
 DRIVER = "aws-neuronx-dkms"
@@ -59,7 +59,7 @@ matrix = functools.cache(load_matrix)
 
 def judge(versions, *, python="", exact=True, complete=True, absent=(), **host):
     """Judge versions by name, where None is not installed."""
-    environment = Environment(
+    environment = Stack(
         "test",
         python,
         {name: Package(name, v, exact) for name, v in versions.items() if v is not None},

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nxpatch.target.artifacts import read_artifacts
+from nxpatch.environment.artifacts import read_artifacts
 
 TEXT = {"model_type": "llama", "neuron_config": {"batch_size": 4, "bound": float("inf")}}
 IMAGE_TO_TEXT = {

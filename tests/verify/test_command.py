@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from nxpatch.cli.progress import progress
-from nxpatch.operations.verify import verify
-from nxpatch.operations.verify_run import EVIDENCE, Run
+from nxpatch.commands.verify.command import verify
+from nxpatch.commands.verify.run import EVIDENCE, Run
 from nxpatch.verify.process import ProcessFailed, supervised
 from nxpatch.verify.session import Session
 from tests.support.cli import nxpatch, run

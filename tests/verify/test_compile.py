@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.target.artifacts import read_artifacts
+from nxpatch.environment.artifacts import read_artifacts
 from tests.support.cli import nxpatch
 from tests.support.device import (
     BAKE_HOST,

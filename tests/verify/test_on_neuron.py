@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nxpatch.target.artifacts import read_artifacts
+from nxpatch.environment.artifacts import read_artifacts
 from tests.support.cli import nxpatch
 
 pytestmark = pytest.mark.neuron

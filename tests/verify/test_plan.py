@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.operations.verify import verify
-from nxpatch.target.instances import find_instance
+from nxpatch.commands.verify.command import verify
+from nxpatch.environment.instances import find_instance
 from nxpatch.verify.device.launch import Launch, serve_command, shell_lines
 from nxpatch.verify.device.model import find_model
 from nxpatch.verify.device.plan import Choices, make_plan

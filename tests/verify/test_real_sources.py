@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.target.artifacts import read_artifacts
+from nxpatch.environment.artifacts import read_artifacts
 from tests.support.cli import ROOT, clean_env, nxpatch
 from tests.support.device import HERE, verify_on
 from tests.support.trees import install_tree, tree

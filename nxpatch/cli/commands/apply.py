@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nxpatch.cli import patch_options
-from nxpatch.operations.apply import apply
+from nxpatch.cli import options
+from nxpatch.commands.apply import apply
 from nxpatch.report.model import Report
 
 
@@ -14,8 +14,8 @@ def configure(parser: ArgumentParser) -> None:
         metavar="PATCH",
         help="an id from `nxpatch list`, a patch folder, a diff file, or a URL with --sha256",
     )
-    patch_options.add_target_and_catalogue(parser)
-    patch_options.add_change_options(parser)
+    options.add_target_and_catalogue(parser)
+    options.add_change_options(parser)
     parser.add_argument(
         "--allow-untested",
         action="store_true",
@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--adopt", action="store_true", help="record changes that were already made by hand"
     )
-    patch_options.add_diff_options(parser)
+    options.add_diff_options(parser)
     parser.add_argument("--id", help="the id for a diff (default: its file name's stem)")
 
 
@@ -44,5 +44,5 @@ def run(args: Namespace) -> Report:
         sha256=args.sha256,
         id=args.id,
         patch_dirs=args.patch_dirs,
-        progress=patch_options.tell,
+        progress=options.tell,
     )

@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from nxpatch.cli import options
-from nxpatch.operations.check import check
+from nxpatch.commands.check import check
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Report
 
@@ -41,6 +41,6 @@ def run(args: Namespace) -> Report:
     if any(value is not None for value in (args.python, args.listing, args.lock)):
         message = "--all finds its own targets, so it cannot go with --python, --from or --lock."
         raise BadInput("usage", "--all", message)
-    from nxpatch.operations.check_all import check_all
+    from nxpatch.commands.check_all import check_all
 
     return check_all(search=args.search, **shared)

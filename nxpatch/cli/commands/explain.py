@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from nxpatch.cli import options
-from nxpatch.operations.explain import explain
+from nxpatch.commands.explain import explain
 from nxpatch.report.model import Report
 
 

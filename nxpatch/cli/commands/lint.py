@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from nxpatch.cli import options
-from nxpatch.operations.lint import lint
+from nxpatch.commands.lint import lint
 from nxpatch.report.model import Report
 
 

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nxpatch.cli import patch_options
-from nxpatch.operations.browse import list_patches
+from nxpatch.cli import options
+from nxpatch.commands.list import list_patches
 from nxpatch.report.model import Report
 
 
 def configure(parser: ArgumentParser) -> None:
-    patch_options.add_target_and_catalogue(parser)
+    options.add_target_and_catalogue(parser)
 
 
 def run(args: Namespace) -> Report:

@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from nxpatch.cli import options
-from nxpatch.operations.lock import DEFAULT_FILE, lock
+from nxpatch.commands.lock import DEFAULT_FILE, lock
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Report
 

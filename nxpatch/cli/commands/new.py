@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nxpatch.cli import options, patch_options
-from nxpatch.operations.new import new
+from nxpatch.cli import options
+from nxpatch.commands.new import new
 from nxpatch.report.model import Report
 
 
@@ -42,5 +42,5 @@ def run(args: Namespace) -> Report:
         originals=args.original,
         only=args.only,
         summary=args.summary,
-        progress=patch_options.tell,
+        progress=options.tell,
     )

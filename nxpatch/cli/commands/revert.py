@@ -2,16 +2,16 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nxpatch.cli import patch_options
-from nxpatch.operations.revert import revert
+from nxpatch.cli import options
+from nxpatch.commands.revert import revert
 from nxpatch.report.model import Report
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("patches", nargs="*", metavar="PATCH", help="an id from `nxpatch status`")
     parser.add_argument("--all", action="store_true", help="revert every patch")
-    patch_options.add_target_and_catalogue(parser)
-    patch_options.add_change_options(parser)
+    options.add_target_and_catalogue(parser)
+    options.add_change_options(parser)
 
 
 def run(args: Namespace) -> Report:
@@ -22,5 +22,5 @@ def run(args: Namespace) -> Report:
         force=args.force,
         dry_run=args.dry_run,
         patch_dirs=args.patch_dirs,
-        progress=patch_options.tell,
+        progress=options.tell,
     )

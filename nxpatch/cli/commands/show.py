@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nxpatch.cli import patch_options
-from nxpatch.operations.browse import show
+from nxpatch.cli import options
+from nxpatch.commands.list import show
 from nxpatch.report.model import Report
 
 
@@ -11,8 +11,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "patch", metavar="PATCH", help="an id, a patch folder, a diff file or a URL"
     )
-    patch_options.add_target_and_catalogue(parser)
-    patch_options.add_diff_options(parser)
+    options.add_target_and_catalogue(parser)
+    options.add_diff_options(parser)
 
 
 def run(args: Namespace) -> Report:

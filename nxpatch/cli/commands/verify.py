@@ -8,8 +8,8 @@ from inspect import signature
 
 from nxpatch.cli import options
 from nxpatch.cli.progress import progress
-from nxpatch.operations.verify import verify
-from nxpatch.operations.verify_usage import LEVELS
+from nxpatch.commands.verify.command import verify
+from nxpatch.commands.verify.usage import LEVELS
 from nxpatch.report.model import Report
 
 

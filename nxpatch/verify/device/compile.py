@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from nxpatch import __version__
+from nxpatch.environment.artifacts import STAMP, Stamp, read_artifacts
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import NXDI
 from nxpatch.files.cache import cache_folder
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
-from nxpatch.target.artifacts import STAMP, Stamp, read_artifacts
-from nxpatch.target.environment import NXDI
-from nxpatch.target.interpreter import Target
 from nxpatch.verify.device.overrides import FLAG
 from nxpatch.verify.device.plan import LNC_VARIABLE, Plan
 from nxpatch.verify.device.staging import staged

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nxpatch.environment.artifacts import Artifacts, Stamp
+from nxpatch.environment.instances import family_of
+from nxpatch.environment.stack import is_system_package
 from nxpatch.report.model import Finding
-from nxpatch.target.artifacts import Artifacts, Stamp
-from nxpatch.target.environment import is_system_package
-from nxpatch.target.instances import family_of
 from nxpatch.verify.device.compile import Provenance
 from nxpatch.verify.device.model import Model
 from nxpatch.verify.device.plan import CONFIG_KEYS, Choices, flag_for

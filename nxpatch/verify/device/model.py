@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.files.json import read_object, table
 from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.target.interpreter import Target
 from nxpatch.verify.device.recipes import Recipes, is_count
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.session import Session

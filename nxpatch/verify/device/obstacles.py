@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nxpatch.environment.stack import Host
 from nxpatch.report.model import Finding
-from nxpatch.target.environment import Host
 from nxpatch.verify.device.plan import Plan
 from nxpatch.verify.device.recipes import Recipes
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nxpatch.environment.instances import Instance
 from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.target.instances import Instance
 from nxpatch.verify.device.model import QWEN3_VL, Model, tiny_config
 from nxpatch.verify.device.overrides import FLAG, TEXT, VISION, invalid, split
 from nxpatch.verify.device.recipes import Recipes, Settings, is_count

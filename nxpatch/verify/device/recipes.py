@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nxpatch.environment.instances import Instance, find_instance
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath, display_name
 from nxpatch.files.toml import build, read_toml
 from nxpatch.report.errors import BadInput
-from nxpatch.target.instances import Instance, find_instance
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from nxpatch.environment.artifacts import CONFIG
+from nxpatch.environment.interpreter import Target
 from nxpatch.report.errors import CannotTell, Stop
 from nxpatch.report.model import Finding, Report
-from nxpatch.target.artifacts import CONFIG
-from nxpatch.target.interpreter import Target
 from nxpatch.verify.device.launch import (
     ARTIFACTS_VARIABLE,
     LOOPBACK,

@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from nxpatch.environment.artifacts import CONFIG, PARTIAL, read_artifacts
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding
-from nxpatch.target.artifacts import CONFIG, PARTIAL, read_artifacts
 
 _FLAG = "--artifacts"
 

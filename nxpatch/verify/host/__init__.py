@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from nxpatch.contracts.hook import HOOK, HOOK_PATCH
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.files.bundled import bundled
 from nxpatch.files.toml import read_toml
+from nxpatch.hook.contract import HOOK, HOOK_PATCH
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding, Report
-from nxpatch.target.environment import NXDI, NXDI_MODULE
-from nxpatch.target.interpreter import Target
 from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host import findings
 from nxpatch.verify.host.judge import Problem, describe_error, judge

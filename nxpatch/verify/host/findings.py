@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nxpatch.contracts.hook import HOOK
+from nxpatch.environment.stack import NXDI
+from nxpatch.hook.contract import HOOK
 from nxpatch.report.model import Finding
-from nxpatch.target.environment import NXDI
 from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host.judge import Problem
 

@@ -45,17 +45,17 @@ _STAND_INS = {
 # The host's facts come from files that a test cannot make, such as /dev/neuron0.
 _ON_HOST = """
 import json, sys
-import nxpatch.target.live
+import nxpatch.environment.live
 from nxpatch.cli.main import main
-from nxpatch.target.environment import Host, Package
+from nxpatch.environment.stack import Host, Package
 from tests.support.stacks import SYSTEM_2_28
 
 facts = json.loads(sys.argv[1])
-nxpatch.target.live.read_host = lambda root, instance: Host(
+nxpatch.environment.live.read_host = lambda root, instance: Host(
     **facts | {"instance": instance or facts["instance"]}
 )
 system = {name: Package(name, version) for name, version in SYSTEM_2_28.items()}
-nxpatch.target.live.read_system_packages = lambda root: system if facts["devices"] else {}
+nxpatch.environment.live.read_system_packages = lambda root: system if facts["devices"] else {}
 sys.exit(main(sys.argv[2:]))
 """
 BAKE_HOST = {"instance": "", "devices": 0, "memory_gib": 124}

@@ -1,0 +1,1 @@
+"""One module a command. It reads the inputs, calls the folders below and returns a Report."""

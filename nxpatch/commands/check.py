@@ -1,0 +1,160 @@
+"""The check command: is this stack sound?"""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from nxpatch.commands.shared.reporting import open_target, reporting
+from nxpatch.commands.shared.stack import instance_name, no_stack_in, read_pasted
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.live import MODULES, read_stack
+from nxpatch.environment.stack import NXDI, NXDI_MODULE, Stack
+from nxpatch.environment.versions import satisfies
+from nxpatch.files.text import AnyPath
+from nxpatch.hook.contract import HOOK, check_hook
+from nxpatch.matrix.identify import SdkMatch, identify
+from nxpatch.matrix.judge import installed_and_expected, is_neuron_stack, judge_stack
+from nxpatch.matrix.releases import Matrix, load_matrix
+from nxpatch.matrix.repair import repair
+from nxpatch.matrix.rules import advise
+from nxpatch.patching.catalogue import bundled_repairs
+from nxpatch.patching.state import inspect
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding, PatchStatus, Report, Table
+
+_MOST_URGENT_LAST = ("ok", "skipped", "info", "warning", "error")
+
+
+@reporting("check")
+def check(
+    *,
+    python: AnyPath | None = None,
+    listing: AnyPath | None = None,
+    instance: str | None = None,
+    require: Collection[str] = (),
+    lock: AnyPath | None = None,
+    matrix: Sequence[AnyPath] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
+) -> Report:
+    """Judge a live target, or the package listing in the file `listing`. Changes nothing."""
+    if listing is not None and (require or lock is not None):
+        message = "--require and --lock need a live target: a listing does not show patches."
+        raise BadInput("usage", "--from", message)
+
+    if listing is None:
+        target = open_target(python)
+        report = _check_target(load_matrix(matrix), target, instance, require, lock)
+    else:
+        report = _check_listing(load_matrix(matrix), listing, python, instance)
+    findings = sorted(report.findings, key=lambda finding: _MOST_URGENT_LAST.index(finding.level))
+    return replace(report, findings=findings, strict=strict).waiving(ignore)
+
+
+def _check_listing(
+    matrix: Matrix, listing: AnyPath, python: AnyPath | None, instance: str | None
+) -> Report:
+    stack, understood = read_pasted(listing, python=python, instance=instance)
+    sdk = identify(stack, matrix)
+    findings = list(understood)
+    if any(finding.undecided for finding in understood):
+        return Report("check", findings=findings)
+    if not is_neuron_stack(sdk):
+        return Report("check", findings=[*findings, _no_stack_in_listing()])
+    findings += judge_stack(sdk, stack)
+    findings += advise(sdk, (), lambda *_: None, lambda *words: shlex.join(["nxpatch", *words]))
+    if not stack.lacks(NXDI):
+        message = f"{HOOK} and patches cannot be seen in a listing."
+        findings.append(Finding("hook.not-checked", "skipped", HOOK, message))
+    return _report(sdk, stack, findings)
+
+
+def _check_target(
+    matrix: Matrix,
+    target: Target,
+    instance: str | None,
+    require: Collection[str],
+    lock: AnyPath | None,
+) -> Report:
+    names = [*matrix.package_names, "optimum-neuron"]
+    stack = read_stack(target, names, instance=instance_name(instance))
+    sdk = identify(stack, matrix)
+    patched = inspect(target)
+    findings = [*patched.findings, *_required(target, patched.patches, require)]
+    patches = list(patched.patches)
+    if lock is not None:
+        from nxpatch.commands.lock import drift_from
+
+        findings += drift_from(lock, target, stack, patched)
+    if is_neuron_stack(sdk):
+        recorded = {patch.id for patch in patches}
+        findings = judge_stack(sdk, stack) + findings + _hook(sdk, target)
+        findings += advise(sdk, recorded, lambda *file: _hash(target, *file), target.command)
+    else:
+        findings.append(no_stack_in("check"))
+    wanted = [f.subject for f in findings if f.id in ("patch.suggested", "patch.required")]
+    unrecorded = dict.fromkeys(id for id in wanted if all(id != patch.id for patch in patches))
+    patches += [PatchStatus(id, "not-applied") for id in unrecorded]
+    return replace(_report(sdk, stack, findings), patches=patches)
+
+
+def _report(sdk: SdkMatch, stack: Stack, findings: list[Finding]) -> Report:
+    rows = installed_and_expected(sdk) if is_neuron_stack(sdk) else []
+    cells = [(row["name"], row["installed"] or "?", row["expected"] or "-") for row in rows]
+    details = {
+        "sdk": [release.sdk for release in sdk.candidates] if rows else [],
+        "packages": rows,
+        "python": stack.python,
+        "instance": stack.host.instance,
+        "matrix_date": sdk.matrix.date,
+    }
+    sections = [Table(("package", "installed", "expected"), cells)] if rows else []
+    return Report("check", findings=findings, details=details, sections=sections)
+
+
+def _required(
+    target: Target, patches: Sequence[PatchStatus], require: Collection[str]
+) -> Iterator[Finding]:
+    states = {patch.id: patch.state for patch in patches}
+    for id in dict.fromkeys(require):
+        if (state := states.get(id, "not-applied")) != "applied":
+            message = f"{id} is required, but it is {state.replace('-', ' ')}."
+            yield Finding("patch.required", "error", id, message, target.command("apply", id))
+
+
+def _hook(sdk: SdkMatch, target: Target) -> list[Finding]:
+    if NXDI not in sdk.stack.packages:
+        return []
+    package_dir = target.locate([NXDI_MODULE])[NXDI_MODULE]
+    if package_dir is None or not package_dir.is_dir():
+        message = f"NxDI's source was not found, so {HOOK} was not checked."
+        return [Finding("hook.not-checked", "skipped", HOOK, message)]
+    findings = check_hook(package_dir)
+    if not any(finding.level == "error" for finding in findings):
+        return findings
+    restore = repair(sdk, NXDI, reinstall=True)
+    findings[-1] = replace(findings[-1], hint=restore and f"Go back to AWS's wheel:\n{restore}")
+    for patch in bundled_repairs(findings[-1].id):
+        version = sdk.stack.version(NXDI)
+        if all(satisfies(version, package.versions) for package in patch.manifest.package):
+            message = f"If NxDI must run from source, {patch.id} repairs the hook."
+            hint = target.command("apply", patch.id)
+            findings.append(Finding("patch.suggested", "info", patch.id, message, hint))
+    return findings
+
+
+def _hash(target: Target, package: str, path: str) -> str | None:
+    module = MODULES.get(package, package.replace("-", "_"))
+    folder = target.locate([module])[module]
+    if folder is None or not (folder / path).is_file():
+        return None
+    return hashlib.sha256((folder / path).read_bytes()).hexdigest()
+
+
+def _no_stack_in_listing() -> Finding:
+    message = "The listing names no Neuron package, so there is no stack to judge."
+    hint = "Give it the output of `pip list` from the serving venv."
+    return Finding("stack.none", "skipped", "stack", message, hint, undecided=True)

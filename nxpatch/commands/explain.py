@@ -1,0 +1,88 @@
+"""What does this failure mean?"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+
+from nxpatch.commands.shared.reporting import name_target, reporting
+from nxpatch.files.rules import RuleFiles
+from nxpatch.files.text import AnyPath, display_name, not_text, opened
+from nxpatch.logs.scan import Scan, scan
+from nxpatch.logs.signatures import Signature
+from nxpatch.logs.verdict import findings_for
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding, Report
+
+SIGNATURE_FILES = [
+    f"data/signatures/{name}.toml"
+    for name in ("memory", "driver", "runtime", "compiler", "install", "launch", "noise")
+]
+
+_CHUNK_BYTES = 1 << 20
+
+
+@reporting("explain")
+def explain(
+    *,
+    log: AnyPath,
+    matrix: Sequence[AnyPath] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
+) -> Report:
+    """Find the first real cause in a log. It never passes: a log cannot show that all is well."""
+    name = display_name(log)
+    name_target(name)
+    result = _scan(log, matrix)
+    if result.binary and not result.hits:
+        raise not_text(log)
+    if result.blank:
+        hint = "vLLM logs to both streams, so save its output with `> vllm.log 2>&1`."
+        raise BadInput("input.empty", name, f"{name} is empty.", hint)
+    findings = _waived(result, ignore)
+    if not any(finding.level == "error" for finding in findings):
+        findings.insert(0, _no_cause(name))
+    if result.versions:
+        listed = ", ".join(f"{package} {version}" for package, version in result.versions.items())
+        findings.append(Finding("log.versions", "info", "versions", f"Versions seen: {listed}."))
+    details = {"versions": result.versions}
+    return Report("explain", findings=findings, details=details, strict=strict)
+
+
+def explain_log(path: AnyPath, *, matrix: Sequence[AnyPath] = ()) -> list[Finding]:
+    """The first cause comes first, as an error. Harmless lines are left out."""
+    return [finding for finding in findings_for(_scan(path, matrix)) if finding.level != "info"]
+
+
+def load_signatures(matrix: Sequence[AnyPath] = ()) -> list[Signature]:
+    return RuleFiles(SIGNATURE_FILES, matrix).entries("signature", Signature)
+
+
+def _scan(path: AnyPath, matrix: Sequence[AnyPath]) -> Scan:
+    signatures = load_signatures(matrix)
+    with opened(path) as file:
+        return scan(iter(lambda: file.read(_CHUNK_BYTES), b""), signatures)
+
+
+def _waived(result: Scan, ignore: Collection[str]) -> list[Finding]:
+    """Once a cause is waived, the next one becomes the first."""
+    waived: list[Finding] = []
+    while True:
+        findings = list(Report("explain", findings=findings_for(result)).waiving(ignore).findings)
+        if not findings or not findings[0].waived or any(f.level == "error" for f in findings):
+            return findings + waived
+        first = findings[0].id
+        waived += [finding for finding in findings if finding.id == first]
+        result.hits[:] = [hit for hit in result.hits if hit.signature.id != first]
+
+
+def _no_cause(name: str) -> Finding:
+    return Finding(
+        "log.no-match",
+        "skipped",
+        os.path.basename(name),
+        f"No line in {name} shows a cause that nxpatch knows.",
+        "Give it the whole log, standard error included. A process that died without a word may "
+        "have run out of memory, which the kernel's log shows:\nsudo dmesg | nxpatch explain -",
+        undecided=True,
+    )

@@ -1,0 +1,183 @@
+"""Will this vLLM launch work here?"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nxpatch.commands.shared.reporting import reporting
+from nxpatch.commands.shared.stack import read_live, read_pasted
+from nxpatch.environment.instances import Instance, find_instance
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import PLUGIN, Stack
+from nxpatch.environment.versions import numbers
+from nxpatch.files.rules import RuleFiles
+from nxpatch.files.text import AnyPath
+from nxpatch.launch.command import Launch
+from nxpatch.launch.flags import FlagChanges, FlagTable, build_tables, table_for
+from nxpatch.launch.judge import Verdict, judge
+from nxpatch.launch.reading import read_launch
+from nxpatch.launch.releases import Candidates, Era, era_of, possible_versions
+from nxpatch.launch.rules import LaunchRule
+from nxpatch.launch.sources import files as launches
+from nxpatch.launch.surroundings import ModelKind, Surroundings
+from nxpatch.matrix.releases import load_matrix
+from nxpatch.patching.state import inspect
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding, Report
+from nxpatch.report.secrets import redact
+
+_FILES = (
+    *("vllm-0.7", "vllm-0.10", "vllm-0.21"),
+    *("flags", "cores", "scheduling", "override", "models", "artifacts"),
+)
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    rules: Sequence[LaunchRule]
+    tables: Sequence[FlagTable]
+    eras: Sequence[Era]
+    model_kinds: Sequence[ModelKind]
+
+
+def load_rulebook(matrix: Sequence[AnyPath] = ()) -> Rulebook:
+    facts = RuleFiles([f"data/launch/{name}.toml" for name in _FILES], matrix)
+    return Rulebook(
+        facts.entries("launch_rule", LaunchRule),
+        build_tables(facts.entries("vllm", FlagChanges)),
+        facts.entries("era", Era),
+        facts.entries("model", ModelKind),
+    )
+
+
+@reporting("lint")
+def lint(
+    *,
+    command: Sequence[str] = (),
+    file: AnyPath | None = None,
+    python: AnyPath | None = None,
+    listing: AnyPath | None = None,
+    instance: str | None = None,
+    matrix: Sequence[AnyPath] = (),
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    environ: Mapping[str, str] | None = None,
+) -> Report:
+    """Judge a command, or each launch in a file. `environ` is what a launch would inherit."""
+    if file == "-" and listing == "-":
+        raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
+    book, releases = load_rulebook(matrix), load_matrix(matrix)
+    findings: list[Finding] = []
+    target: Target | None = None
+    if listing is None:
+        stack, target = read_live(python, instance, _package_names(book))
+    else:
+        stack, understood = read_pasted(listing, python=python, instance=instance)
+        findings = [finding for finding in understood if finding.undecided]
+    inherited = launches.inherited_variables(os.environ if environ is None else environ)
+    found = launches.read_launches(command, file, inherited)
+    candidates = possible_versions(stack, releases, found)
+    around = Surroundings(
+        stack,
+        _instance(stack),
+        _applied(target),
+        target_option=target.command().removeprefix("nxpatch") if target else "",
+        model_kinds=book.model_kinds,
+    )
+    findings += _about_the_stack(candidates, stack, book)
+    details: list[dict[str, Any]] = []
+    for launch in found:
+        verdict = _judge(launch, file, candidates, book, around)
+        lead = f"Line {launch.line}: " if len(found) > 1 else ""
+        findings += [replace(one, message=lead + one.message) for one in verdict.findings]
+        details.append(
+            {
+                "line": launch.line or None,
+                "vllm": verdict.versions,
+                "parses": verdict.parses,
+                "corrected": redact(verdict.corrected) or None,
+            }
+        )
+    findings += _about_inheritance(found, inherited)
+    report = Report("lint", findings=findings, details={"launches": details}, strict=strict)
+    return report.waiving(ignore)
+
+
+def _judge(
+    launch: Launch,
+    file: AnyPath | None,
+    candidates: Candidates,
+    book: Rulebook,
+    around: Surroundings,
+) -> Verdict:
+    config = launches.read_config(launch, file)
+    readings = [
+        read_launch(launch, table_for(version, book.tables), config)
+        for version in candidates.versions
+    ]
+    around = replace(
+        around,
+        artifacts=launches.read_launch_artifacts(launch, pasted=around.patches is None),
+        checkpoint=launches.read_checkpoint(readings[-1].values["model"]),
+    )
+    return judge(readings, book.rules, book.eras, around)
+
+
+def _package_names(book: Rulebook) -> set[str]:
+    names = (
+        name.replace("{each}", each)
+        for rule in book.rules
+        for name in rule.names
+        for each in rule.each or [""]
+    )
+    return {name.removeprefix("package.") for name in names if name.startswith("package.")}
+
+
+def _instance(stack: Stack) -> Instance | None:
+    try:
+        return find_instance(stack.host.instance)
+    except BadInput:
+        return None
+
+
+def _applied(target: Target | None) -> list[str] | None:
+    if target is None:
+        return None
+    return [patch.id for patch in inspect(target).patches if patch.state == "applied"]
+
+
+def _about_the_stack(candidates: Candidates, stack: Stack, book: Rulebook) -> Iterator[Finding]:
+    def doubt(subject: str, message: str, hint: str = "") -> Finding:
+        return Finding("launch.stack-unknown", "skipped", subject, message, hint, undecided=True)
+
+    versions = " or ".join(candidates.versions)
+    era = era_of(candidates.versions[-1], book.eras)
+    hint = "Name the serving venv with --python, or give its `pip list` with --from."
+    state = "is not installed" if stack.lacks("vllm") else "has no version here"
+    if candidates.guessed:
+        yield doubt("vllm", f"vLLM {state}, so the launch is judged for those that it fits.", hint)
+    elif stack.lacks("vllm") or len(candidates.versions) > 1:
+        yield doubt("vllm", f"vLLM {state}. {candidates.basis} goes with {versions}.", hint)
+    elif numbers(versions) > numbers(book.tables[-1].version):
+        yield doubt("vllm", f"vLLM {versions} is newer than lint's rules.", "Upgrade nxpatch.")
+    elif era.name != "in-tree" and stack.lacks(PLUGIN):
+        yield doubt(PLUGIN, f"vLLM {versions} cannot use Neuron without {PLUGIN}.", hint)
+    else:
+        basis = f", going by {candidates.basis}" if candidates.basis else ""
+        place = f", on {stack.host.instance}" if stack.host.instance else ""
+        message = f"Judged for vLLM {versions}{basis}, {era.title}{place}."
+        yield Finding("launch.stack", "info", "vllm", message)
+
+
+def _about_inheritance(found: Sequence[Launch], inherited: Mapping[str, str]) -> Iterator[Finding]:
+    names = [
+        name
+        for name, value in sorted(inherited.items())
+        if any(launch.variables.get(name) == value for launch in found)
+    ]
+    if names:
+        message = f"Taken from the environment that nxpatch runs in: {', '.join(names)}."
+        yield Finding("launch.inherited", "info", "environment", message)

@@ -1,0 +1,175 @@
+"""The lock command, and the comparison that check --lock makes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from nxpatch.commands.shared.reporting import open_target, reporting
+from nxpatch.commands.shared.stack import no_stack_in
+from nxpatch.environment.host import read_host
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.live import MODULES, read_stack
+from nxpatch.environment.lock import BY_SIZE, Fingerprints, Lock, find_drift, judge_driver
+from nxpatch.environment.stack import DRIVER, NXDI, PLUGIN, Stack, is_system_package
+from nxpatch.files.text import AnyPath, display_name, read_text
+from nxpatch.files.toml import build, check_format
+from nxpatch.patching.state import Inspection, inspect
+from nxpatch.report.errors import BadInput, Stop
+from nxpatch.report.model import Finding, Report
+
+FORMAT = 1
+DEFAULT_FILE = "nxpatch.lock"
+
+# The packages that people copy files over. Any package with a patch is hashed as well.
+_ALWAYS_HASHED = [MODULES[name] for name in (NXDI, "neuronx-distributed", PLUGIN, "vllm")]
+_LARGEST_HASHED = 1 << 30
+
+
+@reporting("lock")
+def lock(
+    file: AnyPath = DEFAULT_FILE,
+    *,
+    python: AnyPath | None = None,
+    artifacts: Sequence[AnyPath] = (),
+) -> Report:
+    """Write the record of the target to `file`. The same stack always gives the same bytes."""
+    target = open_target(python)
+    patched = inspect(target)
+    if broken := [finding for finding in patched.findings if finding.level == "error"]:
+        raise Stop(*broken)
+    if not patched.patches and not any("neuron" in name for name in target.distribution_names()):
+        raise Stop(no_stack_in("lock"))
+    folders = [os.path.abspath(folder) for folder in artifacts]
+    unstamped = [finding for folder in folders for finding in _vet_artifacts(folder)]
+    patched_modules = [path.split("/")[0] for files in patched.files.values() for path in files]
+    modules = [*_ALWAYS_HASHED, *patched_modules]
+    record = _record(target, read_stack(target), patched, modules, folders)
+    document = {"format": FORMAT, **asdict(record)}
+    _write(Path(file), json.dumps(document, indent=1, sort_keys=True) + "\n")
+    message = f"Wrote {os.fspath(file)}: {_summary(record)}."
+    hint = target.command("check", "--lock", os.path.abspath(file))
+    return Report(
+        "lock",
+        findings=[*unstamped, Finding("lock.written", "ok", os.fspath(file), message, hint)],
+        patches=patched.patches,
+        details={"file": os.path.abspath(file)},
+    )
+
+
+def drift_from(file: AnyPath, target: Target, stack: Stack, patched: Inspection) -> list[Finding]:
+    name, baked = display_name(file), _read(file)
+    now = _record(target, stack, patched, baked.files, baked.artifacts)
+    findings = list(find_drift(baked, now))
+    if errors := [at for at, finding in enumerate(findings) if finding.level == "error"]:
+        hint = "Bake the image again or, if the change is meant, lock it again:\n"
+        hint += target.command("lock", name, *(f"--artifacts={path}" for path in baked.artifacts))
+        findings[errors[-1]] = replace(findings[errors[-1]], hint=hint)
+    else:
+        findings.append(Finding("lock.matches", "ok", name, f"{name} holds: {_summary(baked)}."))
+    on_neuron_host = bool(read_host().instance)
+    driver = judge_driver(baked, stack.host.loaded_driver, on_neuron_host=on_neuron_host)
+    return [*findings, driver]
+
+
+def _record(
+    target: Target,
+    stack: Stack,
+    patched: Inspection,
+    modules: Iterable[str],
+    artifacts: Iterable[str],
+) -> Lock:
+    system = {n: p.version for n, p in stack.packages.items() if is_system_package(n)}
+    return Lock(
+        python=target.version,
+        packages={
+            name: ", ".join(copy.version for copy in target.copies(name))
+            for name in target.distribution_names()
+            if name != "nxpatch"
+        },
+        system_packages=system,
+        loaded_driver="" if DRIVER in system else stack.host.loaded_driver,
+        patches=patched.files,
+        files={
+            module: _fingerprints(folder, "*.py")
+            for module, folder in target.locate(dict.fromkeys(modules)).items()
+            if folder and folder.is_dir()
+        },
+        artifacts={folder: _fingerprints(Path(folder), "*") for folder in artifacts},
+    )
+
+
+def _fingerprints(folder: Path, pattern: str) -> Fingerprints:
+    files = (path for path in folder.rglob(pattern) if path.is_file())
+    return {str(path.relative_to(folder)): _fingerprint(path) for path in files}
+
+
+def _fingerprint(path: Path) -> str:
+    if (size := path.stat().st_size) > _LARGEST_HASHED:
+        return f"{BY_SIZE}{size}"
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _vet_artifacts(folder: str) -> Iterator[Finding]:
+    from nxpatch.environment.artifacts import read_artifacts
+
+    found = read_artifacts(folder)
+    if found.problem or not found.finished:
+        reason = found.problem or f"It lacks {', '.join(found.missing)}."
+        message = f"{folder} does not hold a finished compile. {reason}"
+        raise BadInput("lock.artifacts-unfinished", "compiled-artifacts", message)
+    if found.stamp is None:
+        message = f"{folder} has no stamp, so the lock holds its files but not what compiled them."
+        yield Finding("lock.artifacts-unstamped", "warning", "compiled-artifacts", message)
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        if path.is_file() and not _replaceable(path):
+            message = f"{path} exists and is not a lock file, so it was left as it is."
+            hint = "Name another file, or remove this one. The target is named with --python."
+            raise BadInput("output.unwritable", str(path), message, hint)
+        is_new = not path.exists()
+        path.write_text(text, encoding="utf-8")
+        if is_new:
+            path.chmod(0o644)  # the user that checks at boot must read it, whatever the umask
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}."
+        raise BadInput("output.unwritable", str(path), message) from None
+
+
+def _replaceable(path: Path) -> bool:
+    """Empty, or a lock, even a damaged one. `lock /opt/venv/bin/python` is an easy slip."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    return not start or b'"artifacts":' in start  # a lock's first key
+
+
+def _read(file: AnyPath) -> Lock:
+    name = display_name(file)
+    try:
+        document = json.loads(read_text(file))
+        number = document.pop("format")
+    except (ValueError, RecursionError, KeyError, AttributeError, TypeError):
+        message = f"{name} is not a lock file, or is damaged."
+        raise BadInput("input.invalid", name, message, "nxpatch lock FILE") from None
+    check_format(number, name, FORMAT)
+    return build(Lock, document, name)
+
+
+def _summary(record: Lock) -> str:
+    counts = {
+        "package": len(record.packages) + len(record.system_packages),
+        "patch": len(record.patches),
+        "file": sum(map(len, [*record.files.values(), *record.artifacts.values()])),
+    }
+    plurals = {"package": "packages", "patch": "patches", "file": "files"}
+    return ", ".join(f"{n} {noun if n == 1 else plurals[noun]}" for noun, n in counts.items())

@@ -1,0 +1,67 @@
+"""Makes every command end in a report."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import ParamSpec
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.live import MODULES
+from nxpatch.files.text import AnyPath
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Report
+
+P = ParamSpec("P")
+
+_target_label: ContextVar[str] = ContextVar("target_label", default="")
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+
+
+def reporting(command: str) -> Callable[[Callable[P, Report]], Callable[P, Report]]:
+    """Turn a Stop into a report, and give any report the name of its target."""
+
+    def decorate(function: Callable[P, Report]) -> Callable[P, Report]:
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> Report:
+            token = _target_label.set("")
+            try:
+                report = function(*args, **kwargs)
+            except Stop as stop:
+                report = stopped(command, stop)
+            except KeyboardInterrupt:
+                raise Interrupted(_target_label.get()) from None
+            except OSError as error:
+                subject = str(error.filename or command)
+                message = f"{subject}: {error.strerror or error}."
+                report = stopped(command, CannotTell("system.error", subject, message))
+            finally:
+                label = _target_label.get()
+                _target_label.reset(token)
+            return replace(report, target=report.target or label)
+
+        return run
+
+    return decorate
+
+
+def stopped(command: str, stop: Stop) -> Report:
+    return Report(command, findings=stop.findings, bad_input=isinstance(stop, BadInput))
+
+
+def name_target(label: str) -> None:
+    """Say what the running command works on, so that even an early stop names it."""
+    _target_label.set(label)
+
+
+def open_target(python: AnyPath | None) -> Target:
+    target = Target.open(python, MODULES.values())
+    name_target(target.label)
+    return target

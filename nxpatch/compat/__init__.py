@@ -1,1 +1,0 @@
-"""Judges versions, launches and logs against rules. Facts in, findings out, no I/O."""

@@ -1,1 +1,0 @@
-"""What installed source must keep true, read with ast."""

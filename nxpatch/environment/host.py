@@ -1,0 +1,85 @@
+"""Reads the machine and its system packages. It never asks the instance metadata service."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from nxpatch.environment.stack import Host, Package
+
+_AMAZON_PCI_VENDOR = "0x1d0f"
+_PCI_FAMILIES = {"0x7264": "inf2", "0x7164": "trn1", "0x7364": "trn2"}
+_NEURON_INSTANCE = re.compile(r"(inf|trn)\d\w*(\.\w+)?")
+
+
+def read_host(root: Path = Path("/"), instance: str = "") -> Host:
+    """`instance` overrides what the files say, as on a bake host that builds for another type."""
+    memory = re.search(r"MemTotal:\s+(\d+) kB", _text(root / "proc/meminfo"))
+    return Host(
+        instance=instance or _instance(root),
+        devices=len(list(root.glob("dev/neuron[0-9]*"))),
+        loaded_driver=_text(root / "sys/module/neuron/version"),
+        memory_gib=int(memory[1]) / (1 << 20) if memory else None,
+    )
+
+
+def _instance(root: Path) -> str:
+    for name in (
+        "sys/class/dmi/id/product_name",
+        "sys/devices/virtual/neuron_device/neuron0/info/architecture/instance_type",
+    ):
+        if match := _NEURON_INSTANCE.fullmatch(_text(root / name).lower()):
+            return match[0]
+    for device in root.glob("sys/bus/pci/devices/*"):
+        family = _PCI_FAMILIES.get(_text(device / "device"))
+        if family and _text(device / "vendor") == _AMAZON_PCI_VENDOR:
+            return family
+    return ""
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+_DPKG_STANZA = re.compile(rb"\nPackage: (aws-neuron[^\n]*)\n((?:[^\n]+\n)*)")
+_REMOVED = ("not-installed", "config-files")
+_WHOLE = ("installed", "triggers-awaited", "triggers-pending")
+
+
+def read_system_packages(root: Path = Path("/")) -> dict[str, Package] | None:
+    """None where there is no package database to ask."""
+    answers = [found for found in (_dpkg(root), _rpm(root)) if found is not None]
+    return {package.name: package for found in answers for package in found} if answers else None
+
+
+def _dpkg(root: Path) -> list[Package] | None:
+    try:
+        database = (root / "var/lib/dpkg/status").read_bytes()
+    except OSError:
+        return None
+    packages = []
+    for name, stanza in _DPKG_STANZA.findall(b"\n" + database):
+        fields = dict(re.findall(r"(?m)^(\w+): (.*)", stanza.decode(errors="replace")))
+        state = fields.get("Status", "").rpartition(" ")[2]
+        if state not in _REMOVED:
+            version = fields.get("Version", "")
+            packages.append(Package(name.decode(), version, half_installed=state not in _WHOLE))
+    return packages
+
+
+def _rpm(root: Path) -> list[Package] | None:
+    if not any(os.path.isdir(root / name) for name in ("var/lib/rpm", "usr/lib/sysimage/rpm")):
+        return None
+    query = ["-qa", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n", "aws-neuron*"]
+    try:
+        listing = subprocess.run(
+            ["rpm", "--root", root, *query], capture_output=True, text=True, timeout=30, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return [Package(name, version) for name, version in re.findall(r"(?m)^(\S+) (\S+)$", listing)]

@@ -1,0 +1,149 @@
+"""The Python environment that a command works on, and the Neuron venvs of a machine."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import glob
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import Any
+
+from nxpatch.environment import distributions
+from nxpatch.environment.distributions import Distribution
+from nxpatch.files.bundled import bundled
+from nxpatch.files.text import AnyPath
+from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.report.model import indented
+
+_MARKER = "nxpatch-probe "
+_PROBE_SECONDS = 60
+
+
+@dataclass
+class Target:
+    python: Path  # never resolved: a venv's interpreter is a link to the base one
+    named: bool  # the user chose it, so hints must repeat --python
+    version: str
+    prefix: Path
+    search_path: list[Path]
+    _modules: dict[str, Path | None]
+
+    @classmethod
+    def open(cls, python: AnyPath | None = None, modules: Iterable[str] = ()) -> Target:
+        """Ask the interpreter about itself. Naming `modules` now saves `locate` a second run."""
+        interpreter = find_interpreter(python)
+        answer = _probe(interpreter, modules)
+        return cls(
+            interpreter,
+            python is not None,
+            answer["version"],
+            Path(answer["prefix"]),
+            [Path(entry) for entry in answer["path"]],
+            _locations(answer),
+        )
+
+    @property
+    def label(self) -> str:
+        return f"{self.python} (Python {self.version})"
+
+    def locate(self, modules: Iterable[str]) -> dict[str, Path | None]:
+        """The folder or file that `import` would use for each top-level name. Imports nothing."""
+        names = list(modules)
+        if unknown := [name for name in names if name not in self._modules]:
+            self._modules.update(_locations(_probe(self.python, unknown)))
+        return {name: self._modules.get(name) for name in names}
+
+    @functools.cached_property
+    def _metadata(self) -> dict[str, list[str]]:
+        return distributions.index(self.search_path)
+
+    def distribution_names(self) -> list[str]:
+        return sorted(self._metadata)
+
+    def copies(self, name: str) -> list[Distribution]:
+        """Every install of a distribution, in import order."""
+        return distributions.read_all(self._metadata.get(distributions.normalise(name), ()))
+
+    def distribution(self, name: str) -> Distribution | None:
+        return next(iter(self.copies(name)), None)
+
+    def command(self, *words: str) -> str:
+        """An nxpatch command line for this target, to paste."""
+        python = ["--python", str(self.python)] if self.named else []
+        return shlex.join(["nxpatch", *words, *python])
+
+
+def find_interpreter(python: AnyPath | None) -> Path:
+    if python is None:
+        python = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.executable
+    path = Path(os.path.abspath(os.path.expanduser(python)))
+    candidates = [path / "bin/python", path / "bin/python3"] if os.path.isdir(path) else [path]
+    if os.sep not in os.fspath(python) and not os.path.exists(path):
+        candidates = [Path(folder, python).absolute() for folder in os.get_exec_path()]
+    for candidate in candidates:
+        if os.fspath(python) and os.path.isfile(candidate):
+            return candidate
+    raise BadInput(
+        "target.not-found",
+        "--python",
+        f"There is no Python interpreter at {os.fspath(python)!r}.",
+        "Give --python an interpreter or a venv folder.",
+    )
+
+
+def _probe(python: Path, modules: Iterable[str]) -> dict[str, Any]:
+    names = [name for name in modules if name.isidentifier()]
+    command = [str(python), "-B", str(bundled("payloads/probe.py")), *names]
+    try:
+        process = subprocess.run(
+            command, stdin=DEVNULL, capture_output=True, errors="replace", timeout=_PROBE_SECONDS
+        )
+    except OSError as error:
+        message = f"Cannot run {python}: {error.strerror}."
+        raise BadInput("target.not-python", "--python", message) from None
+    except subprocess.TimeoutExpired:
+        message = f"{python} did not start within {_PROBE_SECONDS} s."
+        raise CannotTell("target.no-answer", "--python", message) from None
+    for line in process.stdout.splitlines():
+        if line.startswith(_MARKER):
+            return dict(ast.literal_eval(line.removeprefix(_MARKER)))
+    said = indented(process.stderr.strip().splitlines()[-1:])
+    message = f"{python} did not answer as Python 3.8 or newer does.{said}"
+    raise BadInput("target.not-python", "--python", message)
+
+
+def _locations(answer: dict[str, Any]) -> dict[str, Path | None]:
+    return {name: Path(place) if place else None for name, place in answer["modules"].items()}
+
+
+AWS_PLACES = ("/opt/aws_neuronx_venv_*", "/opt/conda", "/opt/conda/envs/*")
+_SEARCH_DEPTHS = ("", "*", ".*", "*/*", "*/.*", "*/envs/*")
+
+
+def find_neuron_venvs(search: Iterable[AnyPath] = ()) -> list[Path]:
+    """Those in AWS's places or, given folders, those at most two levels below them."""
+    patterns = []
+    for folder in map(os.path.abspath, search):
+        if not os.path.isdir(folder):
+            raise BadInput("input.unreadable", "--search", f"{folder} is not a folder.")
+        patterns += [os.path.join(glob.escape(folder), depth) for depth in _SEARCH_DEPTHS]
+    found: dict[str, Path] = {}
+    for pattern in patterns or AWS_PLACES:
+        for folder in sorted(glob.glob(pattern)):
+            if _is_neuron_venv(folder):
+                found.setdefault(os.path.realpath(folder), Path(folder))
+    return sorted(found.values())
+
+
+def _is_neuron_venv(folder: str) -> bool:
+    # lexists: a venv whose interpreter is gone must be reported, not passed over.
+    if not os.path.lexists(f"{folder}/bin/python"):
+        return False
+    return bool(glob.glob(f"{glob.escape(folder)}/lib*/python*/site-packages/*[Nn]euron*-info"))

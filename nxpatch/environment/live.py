@@ -1,0 +1,79 @@
+"""Builds an Environment from a live target."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from nxpatch.environment.distributions import Distribution
+from nxpatch.environment.host import read_host, read_system_packages
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import NXDI, PLUGIN, Package, Stack
+
+# Distributions whose code is looked for, as well as their metadata.
+MODULES = {
+    NXDI: "neuronx_distributed_inference",
+    PLUGIN: "vllm_neuron",
+    "libneuronxla": "libneuronxla",
+    "neuronx-cc": "neuronxcc",
+    "neuronx-distributed": "neuronx_distributed",
+    "nki": "nki",
+    "torch": "torch",
+    "torch-neuronx": "torch_neuronx",
+    "torch-xla": "torch_xla",
+    "transformers": "transformers",
+    "transformers-neuronx": "transformers_neuronx",
+    "vllm": "vllm",
+}
+
+
+def read_stack(
+    target: Target, names: Iterable[str] = (), *, instance: str = "", root: Path = Path("/")
+) -> Stack:
+    """Read the distributions in MODULES and in `names`, the system packages, and the host."""
+    locations = target.locate(MODULES.values())
+    packages = {}
+    for name in dict.fromkeys([*MODULES, *names]):
+        copies = target.copies(name)
+        location = locations[MODULES[name]] if name in MODULES else None
+        if copies:
+            packages[name] = _package(copies, location)
+        elif location and os.path.isfile(location / "__init__.py"):
+            # A checkout on PYTHONPATH is importable without being installed.
+            packages[name] = Package(name, "", origin="source", url=str(location))
+    system = read_system_packages(root)
+    return Stack(
+        label=target.label,
+        python=target.version,
+        packages=packages | (system or {}),
+        host=read_host(root, instance),
+        interpreter=str(target.python),
+        complete=True,
+        system_complete=system is not None,
+    )
+
+
+def _package(copies: Sequence[Distribution], location: Path | None) -> Package:
+    first = copies[0]
+    module = MODULES.get(first.name, "")
+    listed = [f"{copy.version or 'no version'} in {copy.site}" for copy in copies]
+    return Package(
+        first.name,
+        first.version,
+        origin=first.origin,
+        url=first.url,
+        copies=listed if len(copies) > 1 else (),
+        shadowed_by=str(location) if location and not _belongs(location, first) else "",
+        hollow=bool(module) and location is None and first.installed_code_for(module),
+        placeholder=first.placeholder,
+    )
+
+
+def _belongs(location: Path, distribution: Distribution) -> bool:
+    if distribution.origin != "editable":
+        return location.parent.resolve() == distribution.site.resolve()
+    from urllib.parse import unquote, urlsplit
+
+    checkout = Path(unquote(urlsplit(distribution.url).path))
+    return location.resolve().is_relative_to(checkout.resolve())

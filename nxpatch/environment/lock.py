@@ -1,0 +1,85 @@
+"""The record in a lock file, and what has changed between two of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from nxpatch.environment.stack import DRIVER
+from nxpatch.environment.versions import compare, numbers
+from nxpatch.report.model import Finding, indented
+
+BY_SIZE = "size:"  # starts the fingerprint of a file that is too large to hash at boot
+
+Fingerprints = dict[str, str]  # by path
+
+
+@dataclass
+class Lock:
+    python: str
+    packages: dict[str, str]
+    system_packages: dict[str, str]
+    loaded_driver: str  # kept only where no driver package says what was baked
+    patches: dict[str, dict[str, str | None]]  # by id and path; None for a file that it deletes
+    files: dict[str, Fingerprints]  # by top-level package
+    artifacts: dict[str, Fingerprints] = field(default_factory=dict)  # by folder
+
+
+def find_drift(baked: Lock, now: Lock) -> Iterator[Finding]:
+    if baked.python != now.python:
+        # A distribution's security update changes the third number under every venv.
+        minor = numbers(baked.python)[:2] == numbers(now.python)[:2]
+        message = f"Python was {baked.python} and is now {now.python}."
+        yield Finding("lock.python", "warning" if minor else "error", "python", message)
+    before, after = baked.packages | baked.system_packages, now.packages | now.system_packages
+    for name in _differing(before, after):
+        was, has = before.get(name, "not installed"), after.get(name, "not installed")
+        yield Finding("lock.package", "error", name, f"{name} was {was} and is now {has}.")
+    for id in _differing(baked.patches, now.patches):
+        if id in baked.patches and id in now.patches:
+            message = f"The files of {id} are not as they were locked:"
+            message += _changes(baked.patches[id], now.patches[id])
+        else:
+            message = f"{id} was {'applied' if id in now.patches else 'removed'} after the lock."
+        yield Finding("lock.patch", "error", id, message)
+    for module, files in baked.files.items():
+        if changes := _changes(files, now.files.get(module, {})):
+            name = module.replace("_", "-")
+            yield Finding("lock.files", "error", name, f"Files of {name} differ:{changes}")
+    for folder, files in baked.artifacts.items():
+        if changes := _changes(files, now.artifacts.get(folder, {})):
+            message = f"The artifacts in {folder} differ:{changes}"
+            yield Finding("lock.artifacts", "error", "compiled-artifacts", message)
+        if large := [path for path, print_ in files.items() if print_.startswith(BY_SIZE)]:
+            message = f"These files in {folder} were compared by size only:{indented(large)}"
+            yield Finding("lock.by-size", "skipped", "compiled-artifacts", message)
+
+
+def judge_driver(baked: Lock, loaded: str, *, on_neuron_host: bool) -> Finding:
+    packaged = baked.system_packages.get(DRIVER, "")
+    expected = packaged or baked.loaded_driver
+    if not expected:
+        message = f"No {DRIVER} was baked, so there is nothing to compare the loaded driver with."
+        return Finding("lock.driver", "skipped", DRIVER, message)
+    if not loaded:
+        message = f"{DRIVER} {expected} was baked, and no driver is loaded"
+        if not on_neuron_host:
+            return Finding("lock.driver", "skipped", DRIVER, f"{message}: this host has no device.")
+        hint = "After a kernel update the driver must be built again:\nsudo dkms autoinstall"
+        return Finding("lock.driver", "error", DRIVER, f"{message}.", hint)
+    if compare(numbers(loaded), numbers(expected)) == 0:
+        return Finding("lock.driver", "ok", DRIVER, f"The loaded driver is {loaded}, as baked.")
+    message = f"Driver {loaded} is loaded, and {DRIVER} {expected} was baked."
+    # A container does not choose its host's driver, and the matrix's rules judge that pairing.
+    return Finding("lock.driver", "error" if packaged else "warning", DRIVER, message)
+
+
+def _differing(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return sorted(key for key in {*before, *after} if before.get(key, ...) != after.get(key, ...))
+
+
+def _changes(before: Mapping[str, object], after: Mapping[str, object]) -> str:
+    def verb(path: str) -> str:
+        return "added" if not before.get(path) else "changed" if after.get(path) else "removed"
+
+    return indented([f"{verb(path)} {path}" for path in _differing(before, after)])

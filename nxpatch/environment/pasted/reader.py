@@ -1,0 +1,204 @@
+"""Goes through a paste line by line, with what one line needs to know of those before it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.pasted import python_tools, typed
+from nxpatch.environment.pasted.claims import (
+    GAP,
+    NAME,
+    NUMBERS,
+    Claim,
+    UnderstoodLine,
+    located,
+    printed,
+)
+from nxpatch.environment.pasted.logs import instances_in, versions_in
+from nxpatch.environment.pasted.names import FACTS, INSTANCE, LOADED_DRIVER
+from nxpatch.environment.pasted.python_tools import CONDA_LIST, PIP_FREEZE, PIP_LIST
+from nxpatch.environment.pasted.system_tools import WRAPPED_NAME, read_system_tool
+from nxpatch.environment.pasted.wholeness import Block
+from nxpatch.environment.stack import DRIVER, is_system_package
+from nxpatch.files.lines import undecorated
+
+_COMMAND = re.compile(
+    r"(?:[^$#%]{0,200}[$#%] {1,9}|[!%]|RUN )?(?:sudo (?:-\w )?)?(?:\S{0,200}/)?"
+    r"(?:(?:python[\d.]{0,5} -m |uv )?pip[\d.]{0,5}|conda|mamba|micromamba|apt|apt-get|yum|dnf)"
+    r" (?:-\S{1,30} ){0,4}(?:list|freeze|show|install|uninstall|remove|env|download)\b"
+    r"|(?:[^$#%]{0,200}[$#%] )?(?:sudo )?(?:cat /sys|dpkg(?:-query)? -|rpm -|modinfo |docker )"
+)
+_HEADER = re.compile(rf"(?i)(?:(Package)|#{GAP}Name){GAP}Version(?:{GAP}(\w{{1,20}}).*)?")
+_RULE = re.compile(r"[-=+|: \t]{3,}")
+_SHOWN = re.compile(rf"(Name|Version|Editable project location): ({NAME}|\S.{{0,2000}})")
+_JSON_START = re.compile(r'\[\s{0,99}\{\s{0,99}"')
+_JSON_TRIES = 8
+_LISTINGS = (PIP_LIST, PIP_FREEZE, CONDA_LIST)
+
+
+class Reader:
+    def __init__(self, text: str) -> None:
+        self.claims: list[Claim] = []
+        self.layouts: Counter[str] = Counter()  # lines
+        self.unread: dict[int, set[str]] = {}  # Neuron packages, by line
+        self.blocks: list[Block] = []
+        self._block: Block | None = None
+        self._command = self._shown = self._previous = ""
+        self._table_header: list[str] = []
+        lines = [
+            undecorated(line.lstrip("\ufeff")).replace("\xa0", " ").strip()
+            for line in re.split(r"\r\n?|\n", text)
+        ]
+        self._json = _take_json(lines)
+        self._uv_lines = _uv_lines(lines)
+        _unwrap(lines)
+        for number, line in enumerate(lines, 1):
+            if line or number in self._json:
+                self._take(number, line)
+                self._previous = line
+
+    def _take(self, number: int, line: str) -> None:
+        if _RULE.fullmatch(line):
+            self._table_header = typed.cells_of(self._previous) or self._table_header
+            return
+        reading = self._structure(number, line) or self._read(number, line)
+        claims = list(reading.claims) if reading else []
+        self._extend_block(number, reading)
+        if reading is None or reading.layout in ("prose", "typed list", "table"):
+            hints = _hints(line)
+            claims += hints
+            reading = reading or (UnderstoodLine("log") if hints else None)
+            if names := typed.neuron_names(line) - {claim.package.name for claim in claims}:
+                self.unread[number] = names
+        elif reading.layout in ("collect_env", "command"):
+            claims += _hints(line)
+        if reading and (claims or reading.layout != "command"):
+            self.layouts[reading.layout] += 1
+        self.claims += [replace(claim, line=number) for claim in claims]
+
+    def _structure(self, number: int, line: str) -> UnderstoodLine | None:
+        """Lines that say how to read the following ones."""
+        if number in self._json:
+            self._open_block(number, has_header=True)
+            return UnderstoodLine(PIP_LIST, self._json[number])
+        if _COMMAND.match(line):
+            self._command = line
+            return UnderstoodLine("command")
+        if header := _HEADER.fullmatch(line):
+            self._command += " --outdated" if header[2] == "Latest" else ""
+            self._open_block(number, has_header=True)
+            return UnderstoodLine(PIP_LIST if header[1] else CONDA_LIST)
+        return None
+
+    def _read(self, number: int, line: str) -> UnderstoodLine | None:
+        if number in self._uv_lines:
+            return python_tools.read_uv_change(line)
+        if line.startswith("-e ") and self._previous.startswith("# Editable"):
+            return UnderstoodLine(PIP_FREEZE)
+        if "/sys/module/neuron/version" in self._previous and re.fullmatch(NUMBERS, line):
+            return UnderstoodLine("sysfs", (printed(LOADED_DRIVER, line),))
+        if cells := typed.cells_of(line):
+            if row := typed.read_table_row(cells, self._table_header):
+                return row
+        else:
+            self._table_header = []
+        return (
+            self._read_shown(line)
+            or read_system_tool(line)
+            or python_tools.read_python_tool(line)
+            or self._read_row(line)
+            # A log's own wording is known, and would be misread as prose.
+            or (None if cells or _from_a_log(line) else typed.read_typed(line))
+        )
+
+    def _read_row(self, line: str) -> UnderstoodLine | None:
+        under_header = bool(self._block and self._block.has_header)
+        row = python_tools.read_row(line, under_header=under_header, after_row=bool(self._block))
+        system = row and is_system_package(row.claims[0].package.name)
+        return replace(row, layout="dpkg") if row and system else row
+
+    def _read_shown(self, line: str) -> UnderstoodLine | None:
+        field = _SHOWN.fullmatch(line)
+        if field and field[1] == "Name":
+            self._shown = normalise(field[2])
+            return UnderstoodLine("pip show")
+        if not (field and self._shown):
+            return None
+        if field[1] != "Version":
+            claim = located(printed(self._shown, ""), field[2], editable=True)
+            return UnderstoodLine("pip show", (claim,))
+        if self._previous.startswith("Name: "):
+            return UnderstoodLine("pip show", (printed(self._shown, field[2]),))
+        return None
+
+    def _open_block(self, number: int, *, has_header: bool) -> Block:
+        self._block = Block(number, self._command, has_header)
+        self.blocks.append(self._block)
+        self._command = ""
+        return self._block
+
+    def _extend_block(self, number: int, reading: UnderstoodLine | None) -> None:
+        if not reading or reading.layout not in _LISTINGS:
+            self._block = None
+        elif names := {claim.package.name for claim in reading.claims} - set(FACTS):
+            block = self._block or self._open_block(number, has_header=False)
+            block.names |= names
+
+
+def _from_a_log(line: str) -> bool:
+    return "nrt_infodump" in line or any(name not in FACTS for name, _ in versions_in(line))
+
+
+def _hints(line: str) -> list[Claim]:
+    found = [*versions_in(line), *((INSTANCE, name) for name in instances_in(line))]
+    # The runtime reports the module that is loaded, and modinfo the one on disk.
+    loaded = {DRIVER: LOADED_DRIVER} if "nrt_infodump" in line else {}
+    return [printed(loaded.get(name, name), version, "hinted") for name, version in found]
+
+
+def _take_json(lines: list[str]) -> dict[int, tuple[Claim, ...]]:
+    """Read each `pip list --format json`, by its first line, and blank its lines."""
+    text, listings = "\n".join(lines), {}
+    for start in itertools.islice(_JSON_START.finditer(text), _JSON_TRIES):
+        try:
+            entries, end = json.JSONDecoder().raw_decode(text, start.start())
+            claims = tuple(map(_json_claim, entries))
+        except (ValueError, TypeError, KeyError, RecursionError):
+            continue
+        first, last = text.count("\n", 0, start.start()), text.count("\n", 0, end)
+        lines[first : last + 1] = [""] * (last + 1 - first)
+        listings[first + 1] = claims
+    return listings
+
+
+def _json_claim(entry: dict[str, object]) -> Claim:
+    claim = printed(str(entry["name"]), str(entry["version"]))
+    folder = entry.get("editable_project_location")
+    return located(claim, str(folder), editable=True) if folder else claim
+
+
+def _uv_lines(lines: list[str]) -> set[int]:
+    """The lines of uv's summaries. "- name==1" without such company is a Markdown bullet."""
+    found: set[int] = set()
+    before = ""
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line]
+    for is_change, group in itertools.groupby(
+        filled, lambda one: bool(python_tools.uv_sign(one[1]))
+    ):
+        run = dict(group)
+        announced = before.startswith(("Uninstalled ", "Installed "))
+        if is_change and (announced or any(line[0] != "-" for line in run.values())):
+            found |= set(run)
+        before = run[max(run)]
+    return found
+
+
+def _unwrap(lines: list[str]) -> None:
+    for index, line in enumerate(lines[:-1]):
+        if lines[index + 1][:1].isdigit() and WRAPPED_NAME.fullmatch(line):
+            lines[index : index + 2] = [f"{line} {lines[index + 1]}", ""]

@@ -1,0 +1,67 @@
+"""A stack as the rules see it, whether it was read from a live target or from a paste."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nxpatch.environment.distributions import Origin
+
+NXDI = "neuronx-distributed-inference"
+NXDI_MODULE = "neuronx_distributed_inference"
+PLUGIN = "vllm-neuron"
+TORCH_BUILDS = ("libtorch-neuronx-lite", "torch-neuronx")  # each starts with its torch's version
+DRIVER = "aws-neuronx-dkms"
+RUNTIME = "aws-neuronx-runtime-lib"
+COLLECTIVES = "aws-neuronx-collectives"
+
+
+@dataclass(frozen=True)
+class Package:
+    """A Python or system package."""
+
+    name: str  # normalised
+    version: str  # as the tool printed it; empty if not given, and perhaps shortened in a paste
+    exact: bool = True  # a tool printed the version; False if a person may have shortened it
+    origin: Origin = "wheel"
+    url: str = ""
+    half_installed: bool = False  # dpkg did not finish configuring it
+    # Known for a live target only:
+    copies: Sequence[str] = ()  # "version in folder" for each install, where there are several
+    shadowed_by: str = ""  # the folder that `import` finds instead of this install
+    hollow: bool = False  # its metadata is there, but its code is gone
+    placeholder: bool = False  # its metadata says that it is PyPI's stub
+
+
+@dataclass(frozen=True)
+class Host:
+    instance: str = ""  # "inf2.8xlarge", or a family such as "inf2" where the size is not known
+    devices: int | None = None  # None where the host was not looked at
+    loaded_driver: str = ""
+    memory_gib: float | None = None
+
+
+@dataclass(frozen=True)
+class Stack:
+    label: str
+    python: str = ""  # version
+    packages: Mapping[str, Package] = field(default_factory=dict)  # Python and system, by name
+    host: Host = Host()
+    interpreter: str = ""  # path; empty for a paste
+    complete: bool = False  # a Python package that is not listed is not installed
+    system_complete: bool = False  # the same for dpkg and rpm packages
+    absent: frozenset[str] = frozenset()  # said to be not installed, as by `pip show`
+    sdk_hint: str = ""  # an SDK that the paste names, as in an image tag; the packages outrank it
+
+    def version(self, name: str) -> str:
+        package = self.packages.get(name)
+        return package.version if package else ""
+
+    def lacks(self, name: str) -> bool:
+        """Known to be not installed, which is more than not listed."""
+        complete = self.system_complete if is_system_package(name) else self.complete
+        return name not in self.packages and (complete or name in self.absent)
+
+
+def is_system_package(name: str) -> bool:
+    return name.startswith("aws-neuron") and name != "aws-neuronx-runtime-discovery"

@@ -1,0 +1,1 @@
+"""The tensor_capture_hook contract, read from installed source with ast."""

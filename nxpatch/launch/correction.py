@@ -1,0 +1,92 @@
+"""Writes the whole command again, with the mechanical fixes made."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from nxpatch.launch.command import Launch
+from nxpatch.launch.options import MECHANICAL, Option, read_options, with_hyphens
+from nxpatch.launch.reading import Reading, read_launch, switch_words
+from nxpatch.launch.rules import Fix
+from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted
+
+_SECRET_FLAGS = ("--api-key", "--hf-token")
+_SECRET_NAME = re.compile(
+    r"(?i)(?:TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(?:^|_)(?:PASS|PAT|AUTH))(?:_ID)?$"
+)
+_MASK = "REDACTED"
+
+
+def corrected_command(reading: Reading, fixes: Sequence[Fix]) -> str:
+    """Empty where there is nothing to fix, or where the result would still not parse."""
+    launch = reading.launch
+    dropped = {name for fix in fixes for name in fix.drop}
+    misspelt = any(option.complaint in MECHANICAL for option in reading.options)
+    if not (misspelt or any(fix.needed for fix in fixes)):
+        return ""
+    options = [option for option in reading.options if option.name not in dropped]
+    for fix in fixes:
+        for name, path in fix.move.items():
+            options = _moved(reading, options, name, path)
+    added = [word for fix in fixes for word in fix.add]
+    arguments = [word for option in options for word in _words(option)] + added
+    again = read_launch(Launch(launch.entry, [], arguments), reading.table, None)
+    if again.refusals:
+        return ""
+    return " ".join([*_prefix(launch.prefix, dropped), *map(quoted, arguments)])
+
+
+def _words(option: Option) -> list[str]:
+    if option.complaint == "switch":
+        return list(switch_words(option))
+    if option.name in _SECRET_FLAGS:
+        return [option.name, *(word if FENCE in word else _MASK for word in option.values)]
+    return [with_hyphens(option.words[0]), *option.words[1:]]
+
+
+def _moved(reading: Reading, options: list[Option], name: str, path: str) -> list[Option]:
+    """Put a flag's value at a path such as "--additional-config.key", or first for "model"."""
+    moving = [option for option in options if option.name == name and option.values]
+    if not moving:
+        return options
+    if path == "model":
+        return [Option("", moving[-1].values), *(one for one in options if one.name != name)]
+    destination, _, key = path.partition(".")
+    existing = [option for option in options if option.name == destination]
+    value, others = reading.values[name], reading.values.get(destination) or {}
+    if FENCE in "".join(word for option in moving + existing for word in option.values):
+        if existing or len(moving) > 1 or moving[0].keys:
+            return options
+        text = f'{{"{key}": {moving[0].values[0]}}}'
+    elif isinstance(value, dict) and isinstance(others, dict):
+        text = json.dumps(_combined(others, key, value))
+    else:
+        return options
+    (replacement,) = read_options([destination, text], reading.table)
+    return [
+        replacement if option is moving[0] else option
+        for option in options
+        if option is moving[0] or option.name not in (name, destination)
+    ]
+
+
+def _combined(others: dict[str, Any], key: str, value: dict[str, Any]) -> dict[str, Any]:
+    there = others.get(key)
+    return others | {key: there | value if isinstance(there, dict) else value}
+
+
+def _prefix(words: Sequence[str], dropped: set[str]) -> list[str]:
+    printed: list[str] = []
+    for word in words:
+        assignment = ASSIGNMENT.fullmatch(word)
+        if assignment is None:
+            printed.append(quoted(word))
+        elif f"${assignment[1]}" not in dropped:
+            secret = _SECRET_NAME.search(assignment[1]) and FENCE not in word
+            printed.append(f"{assignment[1]}={_MASK if secret else quoted(assignment[3])}")
+        elif printed[-1:] in (["-e"], ["--env"]):
+            printed.pop()
+    return printed

@@ -1,0 +1,1 @@
+"""Finds the launches in what a user gives."""

@@ -1,0 +1,1 @@
+"""Judges a stack against the compatibility matrix."""

@@ -1,0 +1,126 @@
+"""Judges each Neuron component against the SDK that the stack as a whole is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nxpatch.environment.stack import COLLECTIVES, DRIVER, NXDI, PLUGIN, RUNTIME, is_system_package
+from nxpatch.environment.versions import compare, numbers
+from nxpatch.matrix.identify import Placement, SdkMatch, name_sdks
+from nxpatch.matrix.installs import built_from_source
+from nxpatch.matrix.releases import Release
+from nxpatch.matrix.repair import expected_version, repair
+from nxpatch.report.model import Finding, Level
+
+# Any other package that an SDK does not ship may be an idle leftover from an upgrade.
+_BUILT_ON_THE_COMPILER = (NXDI, "neuronx-distributed")
+
+
+def judge_components(sdk: SdkMatch) -> Iterator[Finding]:
+    for name, placement in sdk.placements.items():
+        if placement.fit == "newer":
+            yield _outside(sdk, placement, "newer")
+        elif placement.fit == "no-version":
+            message = f"{name} has no readable version, so it was not checked against the SDK."
+            yield Finding("package.no-version", "skipped", name, message)
+        elif sdk.release is None:
+            if placement.fit == "older":
+                yield _outside(sdk, placement, "older")
+        elif is_system_package(name):
+            yield from _judge_system(sdk, sdk.release, placement)
+        elif name != PLUGIN:
+            yield from _judge_python(sdk, sdk.release, placement)
+
+
+def _outside(sdk: SdkMatch, placement: Placement, direction: str) -> Finding:
+    package, releases = placement.package, sdk.matrix.releases
+    message = (
+        f"{package.name} {package.version} is {direction} than anything in the matrix (SDK "
+        f"{releases[0].sdk} to {releases[-1].sdk}, as of {sdk.matrix.date}), so nothing is known "
+        "about it."
+    )
+    hint = "Upgrade nxpatch, or" if direction == "newer" else "Move to a current SDK, or"
+    hint += " describe this release in a file for --matrix."
+    return Finding(f"sdk.{direction}", "warning", package.name, message, hint, undecided=True)
+
+
+def _judge_python(sdk: SdkMatch, release: Release, placement: Placement) -> Iterator[Finding]:
+    name = placement.package.name
+    if not any(own.accepts(name) for own in sdk.matrix.releases if own.series == release.series):
+        message = f"{_described(placement)}. SDK {sdk.name} does not ship it."
+        level: Level = "error" if name in _BUILT_ON_THE_COMPILER else "warning"
+        hint = "Use the SDK that it came with, or uninstall it if nothing needs it."
+        yield Finding("sdk.not-shipped", level, name, message, hint, release.source)
+    elif _from_another_sdk(sdk, placement):
+        yield _out_of_line(sdk, release, placement, "sdk.mixed", "error")
+    elif not _listed_for(sdk, placement) and not built_from_source(placement.package):
+        yield _out_of_line(sdk, release, placement, "sdk.unlisted", "warning")
+
+
+def _judge_system(sdk: SdkMatch, release: Release, placement: Placement) -> Iterator[Finding]:
+    name = placement.package.name
+    if not release.ships(name) or (sdk.in_line(name) and placement.fit == "listed"):
+        return
+    if not _from_another_sdk(sdk, placement):
+        yield _out_of_line(sdk, release, placement, "sdk.unlisted", "warning")
+        return
+    ahead = compare(numbers(placement.package.version), numbers(expected_version(sdk, name))) > 0
+    if name == DRIVER:
+        # A newer driver serves an older runtime, except where a rule says otherwise.
+        if not ahead:
+            why = "A newer runtime may need a newer driver."
+            yield _out_of_line(sdk, release, placement, "driver.older", "warning", why)
+    elif name not in (RUNTIME, COLLECTIVES):
+        yield _out_of_line(sdk, release, placement, "sdk.unlisted", "warning")
+    elif not _runtime_and_collectives_agree(sdk):
+        why = "The runtime and the collectives library are built together."
+        yield _out_of_line(sdk, release, placement, "sdk.mixed", "error", why)
+    elif name == RUNTIME or RUNTIME not in sdk.placements:
+        if ahead:
+            why = "A newer runtime should load what this compiler makes."
+            yield _out_of_line(sdk, release, placement, "runtime.newer", "warning", why)
+        else:
+            why = "An older runtime refuses compiled models that use newer features."
+            yield _out_of_line(sdk, release, placement, "sdk.mixed", "error", why)
+
+
+def _runtime_and_collectives_agree(sdk: SdkMatch) -> bool:
+    runtime, collectives = sdk.placements.get(RUNTIME), sdk.placements.get(COLLECTIVES)
+    if runtime is None or collectives is None or not (runtime.releases and collectives.releases):
+        return True
+    return any(runtime.within(release) for release in collectives.releases)
+
+
+def _from_another_sdk(sdk: SdkMatch, placement: Placement) -> bool:
+    elsewhere = bool(placement.releases) and not sdk.in_line(placement.package.name)
+    return elsewhere or placement.fit == "older"
+
+
+def _listed_for(sdk: SdkMatch, placement: Placement) -> bool:
+    own = {release.sdk for release in placement.releases}
+    return placement.fit == "listed" and any(release.sdk in own for release in sdk.candidates)
+
+
+def _described(placement: Placement) -> str:
+    package = f"{placement.package.name} {placement.package.version}"
+    if placement.fit == "listed":
+        return f"{package} is from SDK {name_sdks(placement.releases)}"
+    if placement.fit == "older":
+        return f"{package} is older than any SDK in the matrix"
+    if placement.releases and built_from_source(placement.package):
+        return f"{package} is the source of SDK {name_sdks(placement.releases)}"
+    return f"{package} is not a version that the matrix lists"
+
+
+def _out_of_line(
+    sdk: SdkMatch, release: Release, placement: Placement, id: str, level: Level, why: str = ""
+) -> Finding:
+    name = placement.package.name
+    message = (
+        f"{_described(placement)}, but the rest of the stack is SDK {sdk.name}, which ships "
+        f"{expected_version(sdk, name) or 'none'}. {why}"
+    )
+    hint = repair(sdk, name)
+    if name == RUNTIME and COLLECTIVES in sdk.placements and not sdk.in_line(COLLECTIVES):
+        hint += "\n" + repair(sdk, COLLECTIVES)
+    return Finding(id, level, name, message.rstrip(), hint, release.source)

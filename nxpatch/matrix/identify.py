@@ -1,0 +1,185 @@
+"""Works out which SDK a stack is: each package votes for the releases that list it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from nxpatch.environment.stack import (
+    DRIVER,
+    NXDI,
+    PLUGIN,
+    RUNTIME,
+    Package,
+    Stack,
+    is_system_package,
+)
+from nxpatch.environment.versions import Numbers, compare, numbers, shared_length
+from nxpatch.matrix.releases import Matrix, Release
+
+Fit = Literal["listed", "unlisted", "newer", "older", "no-version"]
+
+
+class Placement(NamedTuple):
+    package: Package
+    fit: Fit
+    releases: list[Release]  # that list it or, if it is unlisted, that list its nearest relatives
+
+    def within(self, release: Release) -> bool:
+        return any(own.series == release.series for own in self.releases)
+
+
+def place(package: Package, matrix: Matrix) -> Placement:
+    have = numbers(package.version)
+    known = [
+        (release, numbers(version))
+        for release in matrix.releases
+        for version in release.accepts(package.name)
+    ]
+    if len(have) < 2 or not known:
+        return Placement(package, "no-version", [])
+    if listed := [release for release, version in known if is_version(package, version)]:
+        return Placement(package, "listed", listed)
+    if _is_newer(have, known):
+        return Placement(package, "newer", [])
+    if all(compare(have, version) < 0 for _, version in known):
+        return Placement(package, "older", [])
+    closest = max(shared_length(have, version) for _, version in known)
+    near = [release for release, version in known if shared_length(have, version) == closest]
+    return Placement(package, "unlisted", near if closest >= 2 else [])
+
+
+def is_version(package: Package, listed: Numbers) -> bool:
+    have = numbers(package.version)
+    if compare(have, listed) == 0:
+        return True
+    if package.exact or not have:
+        return False
+    # People shorten "0.8.16251" to "0.8", and the module calls itself "0.8.0".
+    typed = have[:2] if have[2:] == (0,) else have
+    return typed == listed[: len(typed)]
+
+
+def _is_newer(have: Numbers, known: list[tuple[Release, Numbers]]) -> bool:
+    """Past every listed version, or past the end of a line that the last release still ships."""
+    if all(compare(have, version) > 0 for _, version in known):
+        return True
+    line = [(release, version) for release, version in known if version[:2] == have[:2]]
+    still_shipped = any(release is known[-1][0] for release, _ in line)
+    return still_shipped and all(compare(have, version) > 0 for _, version in line)
+
+
+# These only break ties: each is paired loosely with the SDK, or serves several.
+_LOOSE = (PLUGIN, "torch-xla")
+# Where the vote is still even, the SDK is that of the first of these, and the others are to blame.
+_ANCHORS = (NXDI, "neuronx-distributed", "torch-neuronx", "neuronx-cc", RUNTIME)
+
+
+@dataclass
+class SdkMatch:
+    stack: Stack  # without placeholders, and with the loaded driver as the driver
+    matrix: Matrix
+    placements: dict[str, Placement]
+    placeholders: list[Package]
+    candidates: list[Release]  # that fit equally well, oldest first
+
+    @property
+    def release(self) -> Release | None:
+        return self.candidates[-1] if self.candidates else None
+
+    @property
+    def name(self) -> str:
+        return name_sdks(self.candidates)
+
+    def in_line(self, name: str) -> bool:
+        placement = self.placements.get(name)
+        return bool(placement and self.release and placement.within(self.release))
+
+
+def identify(stack: Stack, matrix: Matrix) -> SdkMatch:
+    packages = dict(stack.packages)
+    if len(numbers(stack.host.loaded_driver)) > 1:
+        packages[DRIVER] = Package(DRIVER, stack.host.loaded_driver)
+    placements = {
+        name: place(packages[name], matrix) for name in matrix.components if name in packages
+    }
+    placeholders = [
+        package
+        for package in packages.values()
+        if package.placeholder or _is_placeholder(package, placements, stack, matrix)
+    ]
+    for package in placeholders:
+        del packages[package.name]
+        placements.pop(package.name, None)
+    candidates = _elect(placements, stack, matrix)
+    # AWS's torch-xla rows describe only the first releases in the matrix.
+    if not (candidates and candidates[-1].ships("torch-xla")):
+        placements.pop("torch-xla", None)
+    return SdkMatch(replace(stack, packages=packages), matrix, placements, placeholders, candidates)
+
+
+def name_sdks(releases: Iterable[Release]) -> str:
+    names = list(dict.fromkeys(release.sdk for release in releases))
+    return " or ".join(names) if len(names) < 3 else f"{names[0]} to {names[-1]}"
+
+
+def _is_placeholder(
+    package: Package, placements: dict[str, Placement], stack: Stack, matrix: Matrix
+) -> bool:
+    if not _has_a_stubs_version(package, matrix):
+        return False
+    own = placements.get(package.name)
+    if own is None or own.fit != "listed":
+        return True
+    # A real release has this version too, so the company that it keeps decides.
+    company = [p for name, p in placements.items() if p is not own and not is_system_package(name)]
+    if listed := [other for other in company if other.fit == "listed"]:
+        return not any(other.within(release) for other in listed for release in own.releases)
+    return stack.complete or any(_has_a_stubs_version(p.package, matrix) for p in company)
+
+
+def _has_a_stubs_version(package: Package, matrix: Matrix) -> bool:
+    stubs = [rule.placeholders.get(package.name, "") for rule in matrix.rules]
+    have = numbers(package.version)
+    if package.origin != "wheel" or not have:
+        return False
+    return any(stub and compare(have, numbers(stub)) == 0 for stub in stubs)
+
+
+def _elect(placements: dict[str, Placement], stack: Stack, matrix: Matrix) -> list[Release]:
+    voters = [
+        p for name, p in placements.items() if name not in _LOOSE and not is_system_package(name)
+    ]
+    loose = [placements[name] for name in _LOOSE if name in placements]
+    system = [p for name, p in placements.items() if is_system_package(name)]
+    electorate = voters or [p for p in loose if p.package.name == PLUGIN] or system
+    placed = [placement for placement in electorate if placement.releases]
+    # Where most of the stack is outside the matrix, the rest says little about which SDK it is.
+    if not placed or sum(p.fit in ("newer", "older") for p in electorate) > len(placed):
+        return []
+    anchors = [placements[name] for name in _ANCHORS if name in placements]
+    hint = numbers(stack.sdk_hint)
+
+    def support(release: Release) -> tuple[object, ...]:
+        def listing(group: list[Placement]) -> int:
+            return sum(
+                p.fit == "listed" and any(own is release for own in p.releases) for p in group
+            )
+
+        return (
+            sum(p.within(release) for p in electorate),
+            sum(p.within(release) for p in loose + system),
+            hint[:2] == release.series,
+            [p.within(release) for p in anchors],
+            listing(electorate),
+            listing(system),
+            hint == numbers(release.sdk),
+            [listing([p]) for p in electorate],  # so that those left list the same packages
+        )
+
+    scores = [support(release) for release in matrix.releases]
+    best = max(scores)
+    return [
+        release for release, score in zip(matrix.releases, scores, strict=True) if score == best
+    ]

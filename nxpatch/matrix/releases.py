@@ -1,0 +1,141 @@
+"""The compatibility matrix: compat_matrix.toml, and a team's additions to it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.stack import PLUGIN
+from nxpatch.environment.versions import numbers, parse_specifier
+from nxpatch.files.bundled import bundled
+from nxpatch.files.rules import RuleFiles
+from nxpatch.files.text import AnyPath
+from nxpatch.files.toml import read_toml
+
+T = TypeVar("T")
+
+_REQUIRED_KEYS = {
+    "needs": ("package", "message"),
+    "conflicts": ("package", "message"),
+    "same-series": ("package", "leaders", "message"),
+    "placeholder": ("placeholders",),
+    "known-files": ("package", "sha256", "message"),
+    "suggests": ("package", "patch", "message"),
+}
+
+
+@dataclass
+class Pairing:
+    version: str  # of vLLM
+    plugin: str = ""  # empty for the builds that had Neuron support inside vLLM
+    source: str = ""
+
+
+@dataclass
+class Release:
+    sdk: str
+    packages: dict[str, list[str]]
+    also: dict[str, list[str]] = field(default_factory=dict)  # accepted, but never recommended
+    python: list[str] = field(default_factory=list)
+    torch: list[str] = field(default_factory=list)
+    transformers: str = "*"
+    vllm: list[Pairing] = field(default_factory=list)
+    date: str = ""
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        self.packages, self.also = _normalised(self.packages), _normalised(self.also)
+        parse_specifier(self.transformers)
+        listed = [
+            v for versions in (*self.packages.values(), *self.also.values()) for v in versions
+        ]
+        for version in (self.sdk, *listed, *(pairing.version for pairing in self.vllm)):
+            if not numbers(version):
+                raise ValueError(f"{version!r} is not a version")
+
+    @property
+    def series(self) -> tuple[int, ...]:
+        """2.28.0 and 2.28.1 are one series."""
+        return numbers(self.sdk)[:2]
+
+    def ships(self, name: str) -> list[str]:
+        if name == PLUGIN:
+            return [pairing.plugin for pairing in self.vllm if pairing.plugin]
+        return self.packages.get(name, [])
+
+    def accepts(self, name: str) -> list[str]:
+        return self.ships(name) + self.also.get(name, [])
+
+
+@dataclass
+class Rule:
+    id: str
+    kind: Literal["needs", "conflicts", "same-series", "placeholder", "known-files", "suggests"]
+    level: Literal["info", "warning", "error"] = "error"
+    package: str = ""
+    versions: str = "*"
+    when: dict[str, str] = field(default_factory=dict)
+    on: list[str] = field(default_factory=list)
+    leaders: list[str] = field(default_factory=list)
+    placeholders: dict[str, str] = field(default_factory=dict)
+    sha256: dict[str, str] = field(default_factory=dict)
+    patch: str = ""
+    apply_with: list[str] = field(default_factory=list)
+    message: str = ""
+    hint: str = ""
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        if missing := [key for key in _REQUIRED_KEYS[self.kind] if not getattr(self, key)]:
+            raise ValueError(f"a rule of kind {self.kind!r} needs {' and '.join(missing)}")
+        for specifier in (self.versions, *self.when.values()):
+            parse_specifier(specifier)
+        self.package = normalise(self.package)
+        self.leaders = [normalise(name) for name in self.leaders]
+        self.when, self.placeholders = _normalised(self.when), _normalised(self.placeholders)
+        self.on = [family.lower() for family in self.on]
+
+
+class Matrix:
+    def __init__(self, date: str, releases: Sequence[Release], rules: Sequence[Rule]) -> None:
+        self.date = date
+        # A team's row replaces the bundled one for the same SDK.
+        by_sdk = {release.sdk: release for release in releases}
+        self.releases = sorted(by_sdk.values(), key=lambda release: numbers(release.sdk))
+        self.rules = rules
+
+    @functools.cached_property
+    def components(self) -> list[str]:
+        """The packages that some release lists, the newest release's first."""
+        names = (name for release in reversed(self.releases) for name in release.packages)
+        return list(dict.fromkeys([*names, PLUGIN]))
+
+    @property
+    def package_names(self) -> list[str]:
+        """Every package that a release or a rule speaks of."""
+        ruled = (
+            name
+            for rule in self.rules
+            for name in (rule.package, *rule.when, *rule.leaders, *rule.placeholders)
+        )
+        return list(dict.fromkeys([*self.components, *filter(None, ruled)]))
+
+
+def _normalised(by_name: dict[str, T]) -> dict[str, T]:
+    return {normalise(name): value for name, value in by_name.items()}
+
+
+def load_matrix(team_files: Iterable[AnyPath] = ()) -> Matrix:
+    # Checking the bundled file's types is left to a test, since every check would pay for it.
+    document = read_toml(bundled("compat_matrix.toml"))
+    releases = [
+        Release(**row | {"vllm": [Pairing(**pairing) for pairing in row.get("vllm", ())]})
+        for row in document["release"]
+    ]
+    rules = [Rule(**rule) for rule in document["rule"]]
+    team = RuleFiles((), team_files)
+    releases += team.entries("release", Release)
+    return Matrix(document["date"], releases, rules + team.entries("rule", Rule))

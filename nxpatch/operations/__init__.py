@@ -1,1 +1,0 @@
-"""One function a command: it gathers the inputs, calls the layers below, returns a Report."""

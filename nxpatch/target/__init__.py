@@ -1,1 +1,0 @@
-"""Describes the interpreter, packages and host under examination."""

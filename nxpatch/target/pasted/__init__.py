@@ -1,6 +1,0 @@
-"""Reads an environment from what people paste: package listings, reports and logs."""
-
-from nxpatch.target.pasted.listing import Listing, read_listing
-from nxpatch.target.pasted.logs import versions_in
-
-__all__ = ["Listing", "read_listing", "versions_in"]
