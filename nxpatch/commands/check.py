@@ -137,7 +137,7 @@ def _hook(sdk: SdkMatch, target: Target) -> list[Finding]:
         return findings
     restore = repair(sdk, NXDI, reinstall=True)
     findings[-1] = replace(findings[-1], hint=restore and f"Go back to AWS's wheel:\n{restore}")
-    for patch in bundled_repairs(findings[-1].id):
+    for patch in bundled_repairs(*(finding.id for finding in findings)):
         version = sdk.stack.version(NXDI)
         if all(satisfies(version, package.versions) for package in patch.manifest.package):
             message = f"If NxDI must run from source, {patch.id} repairs the hook."

@@ -65,10 +65,10 @@ class Catalogue:
         return BadInput("patch.unknown", name, message, hint)
 
 
-def bundled_repairs(finding_id: str) -> list[Folder]:
-    """The bundled patches whose patch.toml says that they cure this finding."""
+def bundled_repairs(*finding_ids: str) -> list[Folder]:
+    """The bundled patches whose patch.toml says that they cure one of these findings."""
     folders = [source for source in _read_all(bundled("patches")) if isinstance(source, Folder)]
-    return [folder for folder in folders if finding_id in folder.manifest.repairs]
+    return [folder for folder in folders if set(finding_ids) & set(folder.manifest.repairs)]
 
 
 def diff_id(name: str) -> str:
