@@ -89,9 +89,9 @@ def main(scratch):
         print(f"{size:5} {name:22} {ms[size, name]:7.0f} ms {max(mb for _, mb in results):5.0f} MB")
     small, large = SIZES
     check = ms[small, "check"]
-    print(f"check / uv pip check: {check / ms[small, 'uv pip check']:.2f} (goal: 5)")
-    print(f"check, {large} / {small}: {ms[large, 'check'] / check:.2f} (goal: 1.5)")
-    print(f"apply / check: {ms[small, 'apply qwen3vl-batch'] / check:.2f} (goal: 2)")
+    print(f"pip check / check: {ms[small, 'pip check'] / check:.2f} (goal: 4 or more)")
+    print(f"check, {large} / {small}: {ms[large, 'check'] / check:.2f} (goal: 1.5 or less)")
+    print(f"apply / check: {ms[small, 'apply qwen3vl-batch'] / check:.2f} (goal: 2 or less)")
 
 
 if __name__ == "__main__":

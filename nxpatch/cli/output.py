@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from nxpatch.report.errors import BadInput
+from nxpatch.report.json import render_json
 from nxpatch.report.model import Report
 from nxpatch.report.text import WIDTH, render_text
 
@@ -69,8 +70,6 @@ def deliver(report: Report, args: argparse.Namespace) -> int:
 
 def _render(report: Report, format: str, *, colour: bool) -> str:
     if format == "json":
-        from nxpatch.report.json import render_json
-
         return render_json(report)
     if format == "junit":
         from nxpatch.report.junit import render_junit

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from nxpatch.commands.lock import drift_from
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import instance_name, no_stack_in, read_pasted
 from nxpatch.environment.interpreter import Target
@@ -86,8 +87,6 @@ def _check_target(
     findings = [*patched.findings, *_required(target, patched.patches, require)]
     patches = list(patched.patches)
     if lock is not None:
-        from nxpatch.commands.lock import drift_from
-
         findings += drift_from(lock, target, stack, patched)
     if is_neuron_stack(sdk):
         recorded = {patch.id for patch in patches}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
+from nxpatch.environment.artifacts import read_artifacts
 from nxpatch.environment.host import read_host
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.live import MODULES, read_stack
@@ -119,8 +120,6 @@ def _fingerprint(path: Path) -> str:
 
 
 def _vet_artifacts(folder: str) -> Iterator[Finding]:
-    from nxpatch.environment.artifacts import read_artifacts
-
     found = read_artifacts(folder)
     if found.problem or not found.finished:
         reason = found.problem or f"It lacks {', '.join(found.missing)}."

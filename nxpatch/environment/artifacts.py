@@ -45,6 +45,8 @@ class Stamp:
 
 @dataclass(frozen=True)
 class Artifacts:
+    """A folder that NxDI compiles a model into, and the settings saved in it."""
+
     folder: Path
     exists: bool = False  # there is something at that path other than an empty folder
     missing: Sequence[str] = (CONFIG,)  # files that a finished compile leaves

@@ -21,6 +21,8 @@ _VERSION = re.compile(r"^Version:[ \t]*(\S+)", re.MULTILINE | re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Distribution:
+    """One install of a Python package, as its metadata describes it."""
+
     name: str  # normalised
     version: str  # empty where the metadata is damaged
     metadata: Path  # the .dist-info or .egg-info

@@ -14,6 +14,8 @@ _NAME = re.compile(r"(?:ml\.)?(([a-z]+\d)[a-z]*(?:\.\w+)?)")
 
 @dataclass(frozen=True)
 class Instance:
+    """An instance type, with its Neuron devices, cores and memory."""
+
     name: str
     family: str  # trn1n counts as trn1, and trn2u as trn2
     lnc: list[int]

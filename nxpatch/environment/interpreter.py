@@ -1,4 +1,4 @@
-"""The Python environment that a command works on, and the Neuron venvs of a machine."""
+"""Asks an interpreter about its environment, and finds the Neuron venvs of a machine."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _PROBE_SECONDS = 60
 
 @dataclass
 class Target:
+    """The Python environment that a command works on."""
+
     python: Path  # never resolved: a venv's interpreter is a link to the base one
     named: bool  # the user chose it, so hints must repeat --python
     version: str

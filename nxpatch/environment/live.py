@@ -1,4 +1,4 @@
-"""Builds an Environment from a live target."""
+"""Reads the stack of a live target."""
 
 from __future__ import annotations
 

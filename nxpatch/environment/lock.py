@@ -1,4 +1,4 @@
-"""The record in a lock file, and what has changed between two of them."""
+"""What a lock file holds, and what has changed since it was written."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Fingerprints = dict[str, str]  # by path
 
 @dataclass
 class Lock:
+    """What a lock file holds: the versions, patches and files of a target when it was baked."""
+
     python: str
     packages: dict[str, str]
     system_packages: dict[str, str]

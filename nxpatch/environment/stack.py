@@ -35,6 +35,8 @@ class Package:
 
 @dataclass(frozen=True)
 class Host:
+    """The machine under a stack, as far as it is known."""
+
     instance: str = ""  # "inf2.8xlarge", or a family such as "inf2" where the size is not known
     devices: int | None = None  # None where the host was not looked at
     loaded_driver: str = ""
@@ -43,6 +45,8 @@ class Host:
 
 @dataclass(frozen=True)
 class Stack:
+    """The installed packages, their Python and their host, from a live target or a listing."""
+
     label: str
     python: str = ""  # version
     packages: Mapping[str, Package] = field(default_factory=dict)  # Python and system, by name

@@ -45,10 +45,10 @@ def undecorated(line: str) -> str:
 
 
 def undecorated_text(text: str) -> str:
-    """The same for a script or a config, where a line may start with ">" or "name |" by right.
+    """A script or a config without colour codes, code fences and no-break spaces.
 
-    So prefixes go only if more than half of the lines have one. The code fences and no-break
-    spaces of text that was copied from a web page always go.
+    Its own lines may start with ">" or "name |", so prefixes are removed only where more than
+    half of the lines have one.
     """
     lines = _FENCE.sub("", _COLOUR.sub("", text).replace("\xa0", " ")).split("\n")
     filled = [line for line in lines if line.strip()]

@@ -22,6 +22,8 @@ Fit = Literal["listed", "unlisted", "newer", "older", "no-version"]
 
 
 class Placement(NamedTuple):
+    """One installed package, and the SDK releases that its version belongs to."""
+
     package: Package
     fit: Fit
     releases: list[Release]  # that list it or, if it is unlisted, that list its nearest relatives
@@ -62,7 +64,7 @@ def is_version(package: Package, listed: Numbers) -> bool:
 
 
 def _is_newer(have: Numbers, known: list[tuple[Release, Numbers]]) -> bool:
-    """Past every listed version, or past the end of a line that the last release still ships."""
+    """Newer than every listed version, or than the last of a series that is still shipped."""
     if all(compare(have, version) > 0 for _, version in known):
         return True
     line = [(release, version) for release, version in known if version[:2] == have[:2]]
@@ -78,6 +80,8 @@ _ANCHORS = (NXDI, "neuronx-distributed", "torch-neuronx", "neuronx-cc", RUNTIME)
 
 @dataclass
 class SdkMatch:
+    """The SDK releases that a stack fits best, and where each of its packages belongs."""
+
     stack: Stack  # without placeholders, and with the loaded driver as the driver
     matrix: Matrix
     placements: dict[str, Placement]
@@ -127,19 +131,19 @@ def name_sdks(releases: Iterable[Release]) -> str:
 def _is_placeholder(
     package: Package, placements: dict[str, Placement], stack: Stack, matrix: Matrix
 ) -> bool:
-    if not _has_a_stubs_version(package, matrix):
+    if not _has_placeholder_version(package, matrix):
         return False
     own = placements.get(package.name)
     if own is None or own.fit != "listed":
         return True
-    # A real release has this version too, so the company that it keeps decides.
-    company = [p for name, p in placements.items() if p is not own and not is_system_package(name)]
-    if listed := [other for other in company if other.fit == "listed"]:
+    # A real release has this version too. It is real if the other packages are of that release.
+    others = [p for name, p in placements.items() if p is not own and not is_system_package(name)]
+    if listed := [other for other in others if other.fit == "listed"]:
         return not any(other.within(release) for other in listed for release in own.releases)
-    return stack.complete or any(_has_a_stubs_version(p.package, matrix) for p in company)
+    return stack.complete or any(_has_placeholder_version(p.package, matrix) for p in others)
 
 
-def _has_a_stubs_version(package: Package, matrix: Matrix) -> bool:
+def _has_placeholder_version(package: Package, matrix: Matrix) -> bool:
     stubs = [rule.placeholders.get(package.name, "") for rule in matrix.rules]
     have = numbers(package.version)
     if package.origin != "wheel" or not have:

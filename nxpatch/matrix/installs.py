@@ -66,7 +66,7 @@ def _judge_location(sdk: SdkMatch, package: Package) -> Iterator[Finding]:
 
 
 def judge_system(sdk: SdkMatch, as_read: Stack) -> Iterator[Finding]:
-    """`as_read` still has the driver's package, where the stack has the loaded driver."""
+    """`as_read` has the driver's package, which `sdk.stack` replaces with the loaded driver."""
     for package in as_read.packages.values():
         if package.half_installed:
             message = f"{package.name} {package.version} did not finish installing."

@@ -14,7 +14,7 @@ from nxpatch.report.model import Finding
 
 
 def is_neuron_stack(sdk: SdkMatch) -> bool:
-    """A live target needs Neuron packages of its own, since the host's serve every venv."""
+    """System packages do not count for a live target, because every venv on the host sees them."""
     names = [*sdk.stack.packages, *(package.name for package in sdk.placeholders)]
     if sdk.stack.interpreter:
         names = [name for name in names if not is_system_package(name)]

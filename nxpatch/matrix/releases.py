@@ -29,6 +29,8 @@ _REQUIRED_KEYS = {
 
 @dataclass
 class Pairing:
+    """A vLLM release and the plugin release that is written for it."""
+
     version: str  # of vLLM
     plugin: str = ""  # empty for the builds that had Neuron support inside vLLM
     source: str = ""
@@ -36,6 +38,8 @@ class Pairing:
 
 @dataclass
 class Release:
+    """One Neuron SDK release and the versions that it ships."""
+
     sdk: str
     packages: dict[str, list[str]]
     also: dict[str, list[str]] = field(default_factory=dict)  # accepted, but never recommended
@@ -72,6 +76,8 @@ class Release:
 
 @dataclass
 class Rule:
+    """A `[[rule]]` of the matrix: what one package needs, or cannot go with."""
+
     id: str
     kind: Literal["needs", "conflicts", "same-series", "placeholder", "known-files", "suggests"]
     level: Literal["info", "warning", "error"] = "error"
@@ -100,6 +106,8 @@ class Rule:
 
 
 class Matrix:
+    """All known SDK releases, oldest first, and the rules about their packages."""
+
     def __init__(self, date: str, releases: Sequence[Release], rules: Sequence[Rule]) -> None:
         self.date = date
         # A team's row replaces the bundled one for the same SDK.

@@ -14,7 +14,7 @@ _PLUGIN_REPOSITORY = "https://github.com/vllm-project/vllm-neuron.git"
 
 
 def expected_version(sdk: SdkMatch, name: str) -> str:
-    """What this SDK ships. Of several lines, the one that fits the rest of the stack."""
+    """The version that this SDK ships. Where it ships several, the one that fits the stack."""
     if name in (PLUGIN, "vllm"):
         pairing = expected_pairing(sdk)
         return "" if pairing is None else pairing.plugin if name == PLUGIN else pairing.version

@@ -44,6 +44,8 @@ def indented(items: Sequence[object], most: int = 20) -> str:
 
 @dataclass(frozen=True)
 class PatchStatus:
+    """One patch, and whether it is applied."""
+
     id: str
     state: PatchState
     summary: str = ""
@@ -60,6 +62,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Report:
+    """What one command found, from which its status and exit code follow."""
+
     command: str
     target: str = ""
     findings: Sequence[Finding] = ()

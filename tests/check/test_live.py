@@ -110,11 +110,12 @@ def test_require_fails_until_the_patch_is_applied(venv):
     assert not result.findings("patch.suggested")
 
 
-def test_a_target_on_python_3_8_is_checked(tmp_path):
-    old = Venv(tmp_path / "old", other_python("3.8"))
-    result = check(install_stack(old, {"neuronx-cc": "2.13.66.0", "torch-neuronx": "2.1.2.2.1.0"}))
+@pytest.mark.parametrize("python", ["3.8", "3.14"])
+def test_a_target_on_the_oldest_or_newest_python_is_checked(python, tmp_path):
+    venv = Venv(tmp_path / "venv", other_python(python))
+    result = check(install_stack(venv, {"neuronx-cc": "2.13.66.0", "torch-neuronx": "2.1.2.2.1.0"}))
     assert (result.code, result.document["details"]["sdk"]) == (0, ["2.18.0"])
-    assert "(Python 3.8." in result.document["target"]
+    assert f"(Python {python}." in result.document["target"]
 
 
 @pytest.mark.parametrize("python", ["missing", "", "/bin/false", "/etc/passwd", "/etc"])

@@ -92,7 +92,7 @@ def test_the_wheel_holds_the_package_the_matrix_and_the_patches_and_no_more(dist
     }
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
 def test_the_pyz_runs_on_a_bare_python_and_keeps_its_exit_codes(version, dist, tmp_path):
     bare = Venv(tmp_path / "bare", other_python(version))
     pyz = [bare.python, dist / "nxpatch.pyz"]
@@ -104,7 +104,7 @@ def test_the_pyz_runs_on_a_bare_python_and_keeps_its_exit_codes(version, dist, t
     assert call(*pyz, "check", "--wrong").returncode == 2
     assert call(*pyz, "check").returncode == 3
     imports = "import sys; sys.path.insert(0, sys.argv[1]); "
-    imports += "import nxpatch.api, png, requests, rich.console, shtab, tomli_w, unidiff, yaml"
+    imports += "import nxpatch.api, png, requests, shtab, tomli_w, unidiff, yaml"
     assert call(bare.python, "-c", imports, dist / "nxpatch.pyz").stderr == ""
     assert bare.snapshot() == {}
 

@@ -20,6 +20,8 @@ _target_label: ContextVar[str] = ContextVar("target_label", default="")
 
 
 class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the name of the target that was being worked on."""
+
     def __init__(self, target: str) -> None:
         super().__init__()
         self.target = target

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nxpatch.commands.shared.reporting import name_target, open_target
 from nxpatch.environment.instances import find_instance
-from nxpatch.environment.interpreter import Target
+from nxpatch.environment.interpreter import Target, find_neuron_venvs
 from nxpatch.environment.live import read_stack
 from nxpatch.environment.stack import Stack
 from nxpatch.files.text import AnyPath, display_name, read_text
@@ -19,7 +19,7 @@ from nxpatch.report.model import Finding
 def read_live(
     python: AnyPath | None, instance: str | None = None, names: Iterable[str] = ()
 ) -> tuple[Stack, Target]:
-    """`names` are the distributions to read beside the usual ones."""
+    """The target and its stack. `names` are more distributions to read."""
     target = open_target(python)
     return read_stack(target, names, instance=instance_name(instance)), target
 
@@ -41,9 +41,7 @@ def read_pasted(
 
 
 def no_stack_in(*words: str) -> Finding:
-    """For a live target without one. The hint repeats `words` for each venv that has one."""
-    from nxpatch.environment.interpreter import find_neuron_venvs
-
+    """Says that the target has no Neuron stack, and offers the command for venvs that do."""
     commands = [shlex.join(["nxpatch", *words, "--python", str(v)]) for v in find_neuron_venvs()]
     hint = "Name the serving venv with --python. Under sudo, the active venv is not passed on."
     if commands:

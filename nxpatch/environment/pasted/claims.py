@@ -1,4 +1,4 @@
-"""What one line of a paste says about one package."""
+"""What the lines of a listing say about a package, and which of them to believe."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _BUILD = re.compile(r"\+|\d[-_]\w|post|dev")
 
 @dataclass(frozen=True)
 class Claim:
+    """What one line says about one package: its version, or that it is not installed."""
+
     package: Package
     weight: Weight = "listed"
     absent: bool = False
@@ -44,12 +46,12 @@ class UnderstoodLine:
 
 
 def printed(name: str, version: str, weight: Weight = "listed") -> Claim:
-    """In a layout that only a tool writes."""
+    """A claim from a tool's output, whose version is exact."""
     return Claim(Package(normalise(name), version), weight)
 
 
 def perhaps_typed(name: str, version: str, weight: Weight = "listed") -> Claim:
-    """In a layout that people write too: the version is exact only if it looks whole."""
+    """A claim that a person may have typed. Its version is exact only if it looks whole."""
     name = normalise(name)
     if is_system_package(name):
         whole = version.count(".") >= 3
@@ -63,7 +65,7 @@ def not_installed(name: str, weight: Weight = "listed") -> Claim:
 
 
 def located(claim: Claim, url: str, *, editable: bool = False) -> Claim:
-    """With the place that it was installed from."""
+    """The same claim, with the place that the package was installed from."""
     package, wheel = claim.package, _WHEEL.search(unquote(url))
     # Conda's builds of ordinary packages show the folder that they were built in.
     ordinary = url.startswith("file:") and not is_neuron(package.name) and package.name != "vllm"
@@ -77,15 +79,17 @@ _STRENGTHS = ("listed", "said", "changed", "hinted")
 
 @dataclass(frozen=True)
 class Settled:
-    claim: Claim  # the fullest of the strongest
-    rival: Claim | None  # as strong, and at odds with it
+    """The claim about a package that is believed, once all of them are weighed."""
+
+    claim: Claim  # of those with most weight, the one with the fullest version
+    rival: Claim | None  # one with the same weight that contradicts it
 
 
 def settle(claims: Sequence[Claim]) -> Settled:
     """`claims` are in the order of the paste."""
     changes = [index for index, claim in enumerate(claims) if claim.weight == "changed"]
     current = claims[max(changes, default=0) :]
-    # A listing after an install is the later word; a sentence after it is not.
+    # A listing that follows an install overrules it. A sentence that follows it does not.
     order = [weight for weight in _STRENGTHS if weight != "said" or not changes]
     strongest = next(
         found for weight in order if (found := [one for one in current if one.weight == weight])

@@ -1,4 +1,4 @@
-"""Turns a paste into an Environment, and says how much of it was understood."""
+"""Turns a paste into a Stack, and says how much of it was understood."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from nxpatch.environment.instances import family_of
 from nxpatch.environment.pasted.claims import Claim, Settled, settle
 from nxpatch.environment.pasted.names import FACTS, INSTANCE, LOADED_DRIVER, PYTHON, SDK, in_stack
-from nxpatch.environment.pasted.reader import Reader
+from nxpatch.environment.pasted.reader import ListingReader
 from nxpatch.environment.stack import Host, Stack, is_system_package
 from nxpatch.report.model import Finding
 
@@ -17,13 +17,15 @@ _SHOWN = 5
 
 @dataclass(frozen=True)
 class Listing:
+    """The stack in a pasted listing, and findings on how much of it was understood."""
+
     stack: Stack
     findings: Sequence[Finding]  # they give line numbers, and never quote a line
 
 
 def read_listing(text: str, label: str) -> Listing:
-    """The environment has no packages where nothing was understood, or where there are two."""
-    reader = Reader(text)
+    """The stack is empty if nothing was understood, or if the text describes two stacks."""
+    reader = ListingReader(text)
     claims: dict[str, list[Claim]] = {}
     for claim in reader.claims:
         claims.setdefault(claim.package.name, []).append(claim)
@@ -31,11 +33,11 @@ def read_listing(text: str, label: str) -> Listing:
     if conflicts := [*_conflicts(settled), *_other_listings(reader)]:
         stack = Stack(label)
         return Listing(stack, [*_read(reader, stack), _ambiguous(conflicts, label)])
-    stack = _environment(label, reader, settled)
+    stack = _stack(label, reader, settled)
     return Listing(stack, [*_read(reader, stack), *_unread(reader, stack)])
 
 
-def _environment(label: str, reader: Reader, settled: Mapping[str, Settled]) -> Stack:
+def _stack(label: str, reader: ListingReader, settled: Mapping[str, Settled]) -> Stack:
     def fact(name: str) -> str:
         found = settled.get(name)
         return found.claim.package.version if found and not found.rival else ""
@@ -73,7 +75,7 @@ def _conflicts(settled: Mapping[str, Settled]) -> Iterator[str]:
             yield f"{name}: {' and '.join(sides)}"
 
 
-def _other_listings(reader: Reader) -> Iterator[str]:
+def _other_listings(reader: ListingReader) -> Iterator[str]:
     """Two whole listings can agree on every version, and still not be of one environment."""
     whole = [block for block in reader.blocks if block.whole]
     changed = {claim.package.name for claim in reader.claims if claim.weight == "changed"}
@@ -93,7 +95,7 @@ def _ambiguous(conflicts: Sequence[str], label: str) -> Finding:
     return Finding("listing.conflict", "skipped", label, "\n".join(lines), hint, undecided=True)
 
 
-def _read(reader: Reader, stack: Stack) -> Iterator[Finding]:
+def _read(reader: ListingReader, stack: Stack) -> Iterator[Finding]:
     if not reader.claims:
         return
     layouts = ", ".join(f"{layout} ({count})" for layout, count in reader.layouts.items())
@@ -106,7 +108,7 @@ def _read(reader: Reader, stack: Stack) -> Iterator[Finding]:
     yield Finding("listing.read", "info", stack.label, message)
 
 
-def _unread(reader: Reader, stack: Stack) -> Iterator[Finding]:
+def _unread(reader: ListingReader, stack: Stack) -> Iterator[Finding]:
     lines: dict[str, list[int]] = {}
     for number, names in reader.unread.items():
         for name in sorted(names - stack.packages.keys() - stack.absent):

@@ -114,7 +114,7 @@ _LINES: list[tuple[str, re.Pattern[str], Callable[..., Claim]]] = [
 
 
 def read_python_tool(line: str) -> UnderstoodLine | None:
-    """A line that can be told by itself."""
+    """Reads a line whose meaning does not depend on the lines before it."""
     for layout, pattern, build in _LINES:
         if match := pattern.fullmatch(line):
             return UnderstoodLine(layout, (build(*match.groups()),))

@@ -23,7 +23,7 @@ from nxpatch.environment.pasted.logs import instances_in, versions_in
 from nxpatch.environment.pasted.names import FACTS, INSTANCE, LOADED_DRIVER
 from nxpatch.environment.pasted.python_tools import CONDA_LIST, PIP_FREEZE, PIP_LIST
 from nxpatch.environment.pasted.system_tools import WRAPPED_NAME, read_system_tool
-from nxpatch.environment.pasted.wholeness import Block
+from nxpatch.environment.pasted.wholeness import ListedRows
 from nxpatch.environment.stack import DRIVER, is_system_package
 from nxpatch.files.lines import undecorated
 
@@ -41,13 +41,15 @@ _JSON_TRIES = 8
 _LISTINGS = (PIP_LIST, PIP_FREEZE, CONDA_LIST)
 
 
-class Reader:
+class ListingReader:
+    """Reads a listing into claims, and notes the lines that it did not understand."""
+
     def __init__(self, text: str) -> None:
         self.claims: list[Claim] = []
         self.layouts: Counter[str] = Counter()  # lines
         self.unread: dict[int, set[str]] = {}  # Neuron packages, by line
-        self.blocks: list[Block] = []
-        self._block: Block | None = None
+        self.blocks: list[ListedRows] = []
+        self._block: ListedRows | None = None
         self._command = self._shown = self._previous = ""
         self._table_header: list[str] = []
         lines = [
@@ -66,19 +68,19 @@ class Reader:
         if _RULE.fullmatch(line):
             self._table_header = typed.cells_of(self._previous) or self._table_header
             return
-        reading = self._structure(number, line) or self._read(number, line)
-        claims = list(reading.claims) if reading else []
-        self._extend_block(number, reading)
-        if reading is None or reading.layout in ("prose", "typed list", "table"):
+        understood = self._structure(number, line) or self._read(number, line)
+        claims = list(understood.claims) if understood else []
+        self._extend_block(number, understood)
+        if understood is None or understood.layout in ("prose", "typed list", "table"):
             hints = _hints(line)
             claims += hints
-            reading = reading or (UnderstoodLine("log") if hints else None)
+            understood = understood or (UnderstoodLine("log") if hints else None)
             if names := typed.neuron_names(line) - {claim.package.name for claim in claims}:
                 self.unread[number] = names
-        elif reading.layout in ("collect_env", "command"):
+        elif understood.layout in ("collect_env", "command"):
             claims += _hints(line)
-        if reading and (claims or reading.layout != "command"):
-            self.layouts[reading.layout] += 1
+        if understood and (claims or understood.layout != "command"):
+            self.layouts[understood.layout] += 1
         self.claims += [replace(claim, line=number) for claim in claims]
 
     def _structure(self, number: int, line: str) -> UnderstoodLine | None:
@@ -136,16 +138,16 @@ class Reader:
             return UnderstoodLine("pip show", (printed(self._shown, field[2]),))
         return None
 
-    def _open_block(self, number: int, *, has_header: bool) -> Block:
-        self._block = Block(number, self._command, has_header)
+    def _open_block(self, number: int, *, has_header: bool) -> ListedRows:
+        self._block = ListedRows(number, self._command, has_header)
         self.blocks.append(self._block)
         self._command = ""
         return self._block
 
-    def _extend_block(self, number: int, reading: UnderstoodLine | None) -> None:
-        if not reading or reading.layout not in _LISTINGS:
+    def _extend_block(self, number: int, understood: UnderstoodLine | None) -> None:
+        if not understood or understood.layout not in _LISTINGS:
             self._block = None
-        elif names := {claim.package.name for claim in reading.claims} - set(FACTS):
+        elif names := {claim.package.name for claim in understood.claims} - set(FACTS):
             block = self._block or self._open_block(number, has_header=False)
             block.names |= names
 

@@ -45,29 +45,29 @@ def read_system_tool(line: str) -> UnderstoodLine | None:
     if match := _APT.fullmatch(line):
         name, version, state, older = match.groups()
         if state == "residual-config":
-            return _reading("apt list", not_installed(name))
-        return _reading("apt list", printed(name, older or version) if state else None)
+            return _line("apt list", not_installed(name))
+        return _line("apt list", printed(name, older or version) if state else None)
     if match := _DPKG.match(line):
-        return _reading("dpkg", _dpkg_claim(*match.groups()))
+        return _line("dpkg", _dpkg_claim(*match.groups()))
     if match := _YUM.fullmatch(line):
         name, version, repository = match.groups()
         installed = repository.startswith("@") or repository == "installed"
-        return _reading("yum list", printed(name, version) if installed else None)
+        return _line("yum list", printed(name, version) if installed else None)
     return _read_other(line)
 
 
 def _read_other(line: str) -> UnderstoodLine | None:
     for layout, pattern in (("rpm", _RPM), ("dpkg", _QUERY)):
         if match := pattern.fullmatch(line):
-            return _reading(layout, printed(match[1], match[2]))
+            return _line(layout, printed(match[1], match[2]))
     if match := _SET_UP.match(line):
         if match[1] == "Removing":
-            return _reading("install log", not_installed(match[2], "changed"))
-        return _reading("install log", printed(match[2], match[3], "changed"))
+            return _line("install log", not_installed(match[2], "changed"))
+        return _line("install log", printed(match[2], match[3], "changed"))
     if match := _DKMS.match(line):
-        return _reading("dkms status", printed(DRIVER, match[1], "hinted"))
+        return _line("dkms status", printed(DRIVER, match[1], "hinted"))
     if match := _UNKNOWN.search(line):
-        return _reading("rpm" if line.startswith("package") else "dpkg", not_installed(match[1]))
+        return _line("rpm" if line.startswith("package") else "dpkg", not_installed(match[1]))
     return UnderstoodLine("install log") if _CHATTER.match(line) else None
 
 
@@ -78,7 +78,7 @@ def _dpkg_claim(state: str, name: str, version: str | None) -> Claim:
     return replace(claim, package=replace(claim.package, half_installed=state in "HUF"))
 
 
-def _reading(layout: str, claim: Claim | None) -> UnderstoodLine:
+def _line(layout: str, claim: Claim | None) -> UnderstoodLine:
     """Other system packages are left out: they could pass for Python packages."""
     return UnderstoodLine(
         layout, (claim,) if claim and is_system_package(claim.package.name) else ()

@@ -27,7 +27,7 @@ _NEEDS = {
 
 
 @dataclass
-class Block:
+class ListedRows:
     """Rows of one listing, with nothing else between them."""
 
     line: int
