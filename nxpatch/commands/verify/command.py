@@ -124,7 +124,7 @@ def _host_level(run: Run, python: AnyPath | None, batch_size: int | None, *, unu
     if run.dry:
         sizes = host.batch_sizes(batch_size)
         try:
-            host.find_qwen3_vl(target)
+            host.find_nxdi(target)
         except CannotTell as stop:
             run.lacks(stop)
         run.details["host"] = {"batch_sizes": sizes}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,15 +10,15 @@ from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.files.bundled import bundled
 from nxpatch.files.toml import read_toml
-from nxpatch.hook.contract import HOOK, HOOK_PATCH
+from nxpatch.hook.contract import HOOK
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding, Report
-from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host import findings
 from nxpatch.verify.host.judge import Problem, describe_error, judge
 from nxpatch.verify.host.schedules import Schedule, bucket_filling, plan
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.process import ProcessFailed
+from nxpatch.verify.repairs import remedy_for, repairing
 from nxpatch.verify.session import Session
 
 SCRIPT = "host.py"
@@ -35,7 +36,8 @@ def batch_sizes(batch_size: int | None) -> list[int]:
 
 def verify_host(target: Target, session: Session, *, batch_size: int | None = None) -> Report:
     sizes = batch_sizes(batch_size)
-    hint = _batch_hint(target, find_qwen3_vl(target))
+    site_packages = find_nxdi(target).parent
+    remedy = functools.partial(remedy_for, target=target, site_packages=site_packages)
     schedules = plan(sizes)
     session.progress(f"running {len(schedules)} schedules through NxDI's host code")
     judged = _run(target, session, [*schedules, *bucket_filling()])
@@ -43,13 +45,14 @@ def verify_host(target: Target, session: Session, *, batch_size: int | None = No
 
     problems = [problem for result in results for problem in result]
     if hook := next((problem for problem in problems if HOOK in problem.text), None):
-        command = target.command("apply", HOOK_PATCH, BATCH_PATCH)
+        patches = dict.fromkeys([*repairing("host.hook"), *repairing(*findings.BATCH_FAULTS)])
+        command = target.command("apply", *patches)
         raise Stop(findings.broken_hook(hook, command))
     if obstacle := findings.obstacle(problems):
         raise Stop(obstacle)
-    found: list[Finding] = list(findings.failures(results, hint))
+    found: list[Finding] = list(findings.failures(results, remedy))
     found = found or [findings.success(len(results), sizes)]
-    found += [findings.bucket_edge(result[0], hint) for result in at_edge if result][:1]
+    found += [findings.bucket_edge(result[0], remedy) for result in at_edge if result][:1]
     summary = {
         "batch_sizes": sizes,
         "schedules": len(results),
@@ -58,8 +61,8 @@ def verify_host(target: Target, session: Session, *, batch_size: int | None = No
     return Report("verify", findings=[*found, findings.NOT_COVERED], details={"host": summary})
 
 
-def find_qwen3_vl(target: Target) -> Path:
-    """Raises CannotTell where the target has nothing that the host level could run."""
+def find_nxdi(target: Target) -> Path:
+    """NxDI's folder. Raises CannotTell if the host level has nothing to run there."""
     found = target.locate([NXDI_MODULE, "torch"])
     package = found[NXDI_MODULE]
     if package is None:
@@ -73,16 +76,7 @@ def find_qwen3_vl(target: Target) -> Path:
     if found["torch"] is None:
         message = "torch is not installed, so NxDI's host code cannot run."
         raise CannotTell("host.no-torch", "torch", message, target.command("check"))
-    return package / "models/qwen3_vl"
-
-
-def _batch_hint(target: Target, qwen3_vl: Path) -> str:
-    if (qwen3_vl / "nxpatch_batching.py").exists():
-        return (
-            f"{BATCH_PATCH} is there, but has been undone or does not fit this NxDI:\n"
-            + target.command("status")
-        )
-    return target.command("apply", BATCH_PATCH)
+    return package
 
 
 def _run(target: Target, session: Session, schedules: Sequence[Schedule]) -> list[list[Problem]]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nxpatch.environment.stack import NXDI
 from nxpatch.hook.contract import HOOK
 from nxpatch.report.model import Finding
-from nxpatch.verify import BATCH_PATCH
 from nxpatch.verify.host.judge import Problem
+from nxpatch.verify.repairs import Remedy
 
+_MODEL = "Qwen3-VL"
 _HEADLINES = {
     "crash": "crashes",
     "shapes": "calls a graph with inputs that it was not traced for, which crashes on a device,",
@@ -17,6 +18,7 @@ _HEADLINES = {
     "inputs": "gives requests wrong inputs, and so wrong tokens with no error,",
     "answers": "hands back the wrong rows of the graph's answer",
 }
+BATCH_FAULTS = [f"host.{kind}" for kind in _HEADLINES]
 
 NOT_COVERED = Finding(
     "host.not-covered",
@@ -55,7 +57,9 @@ def obstacle(problems: Sequence[Problem]) -> Finding | None:
     return None
 
 
-def failures(results: Sequence[Sequence[Problem]], hint: str) -> Iterator[Finding]:
+def failures(
+    results: Sequence[Sequence[Problem]], remedy: Callable[[str], Remedy]
+) -> Iterator[Finding]:
     """One finding for each kind of problem; `results` holds the problems of each schedule."""
     for kind, headline in _HEADLINES.items():
         firsts = [
@@ -68,7 +72,10 @@ def failures(results: Sequence[Sequence[Problem]], hint: str) -> Iterator[Findin
             examples = {len(problem.step.requests) > 1: problem for problem in reversed(firsts)}
             lines = [f"Qwen3-VL {headline} in {len(firsts)} of {len(results)} schedules."]
             lines += [f"{_example(examples[several])}." for several in sorted(examples)]
-            yield Finding(f"host.{kind}", "error", BATCH_PATCH, "\n".join(lines), hint)
+            cure = remedy(f"host.{kind}")
+            yield Finding(
+                f"host.{kind}", "error", cure.patch or _MODEL, "\n".join(lines), cure.hint
+            )
 
 
 def success(count: int, batch_sizes: Sequence[int]) -> Finding:
@@ -76,14 +83,14 @@ def success(count: int, batch_sizes: Sequence[int]) -> Finding:
         f"In all {count} schedules, at batch size {', '.join(map(str, batch_sizes))}, each "
         "request reached the graphs in the traced shapes and with its own positions."
     )
-    return Finding("host.batching", "ok", "Qwen3-VL", message)
+    return Finding("host.batching", "ok", _MODEL, message)
 
 
-def bucket_edge(problem: Problem, hint: str) -> Finding:
+def bucket_edge(problem: Problem, remedy: Callable[[str], Remedy]) -> Finding:
     message = "Qwen3-VL fails, at any batch size, on a prompt that exactly fills a bucket."
-    return Finding(
-        "host.bucket-edge", "warning", BATCH_PATCH, f"{message}\n{_example(problem)}.", hint
-    )
+    message += f"\n{_example(problem)}."
+    cure = remedy("host.bucket-edge")
+    return Finding("host.bucket-edge", "warning", cure.patch or _MODEL, message, cure.hint)
 
 
 def _example(problem: Problem) -> str:

@@ -11,11 +11,13 @@ from nxpatch.verify.inference.compare import TIE_GAP
 from nxpatch.verify.inference.overlap import can_interleave
 from nxpatch.verify.inference.prompts import LONG_PROMPT
 from nxpatch.verify.inference.rounds import Batched, Trial
+from nxpatch.verify.repairs import repairing
 
 SUBJECT = "batching"
 MAX_ROUNDS = 3
 TOLERATED_SHARE = 1 / 8
 
+_CROSS_TALK = "inference.cross-talk"
 _DOUBTS = ("lost", "unexplained")
 _FEWEST_DISTINCT = 3
 # A busy host can make one pair of streams alternate by chance. Batching shows on nearly all.
@@ -70,11 +72,21 @@ def cross_talk(trials: Sequence[Trial]) -> list[Finding]:
         f"than alone (batches: {', '.join(kinds)}).",
         *(line for trial, ones in bad[:_EXAMPLES] for line in _example(trial, ones[0])),
     ]
-    hint = (
-        "Serve with --max-num-seqs 1 until this passes. For Qwen3-VL on NxDI, run this on the "
-        "server and restart it:\nnxpatch apply qwen3vl-batch"
-    )
-    return [Finding("inference.cross-talk", "error", SUBJECT, "\n".join(lines), hint)]
+    return [Finding(_CROSS_TALK, "error", SUBJECT, "\n".join(lines), _cross_talk_hint())]
+
+
+def _cross_talk_hint() -> str:
+    """The server's model is not known, so each patch is named with what it is for."""
+    patches = repairing(_CROSS_TALK)
+    # The host level runs only Qwen3-VL, so a patch for one of its findings is for that model.
+    for_qwen3_vl = [id for id in repairing("host.positions") if id in patches]
+    hint = "Serve with --max-num-seqs 1 until this passes."
+    if for_qwen3_vl:
+        hint += " For Qwen3-VL on NxDI, run this on the server and restart it:"
+        hint += f"\nnxpatch apply {' '.join(for_qwen3_vl)}"
+    if others := [f"nxpatch show {id}" for id in patches if id not in for_qwen3_vl]:
+        hint += "\n".join(["\nThese patches also repair wrong answers in a batch:", *others])
+    return hint
 
 
 def judge(trials: Sequence[Trial], batch_size: int, *, sees_images: bool) -> list[Finding]:
