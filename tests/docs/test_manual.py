@@ -1,4 +1,4 @@
-"""Runs the manual's examples, page by page, and follows its links.
+"""Runs the manual's examples, page by page.
 
 In a `console` block, "$ " starts a command and "..." stands for any text. The blocks show the real
 NxDI, so on the stand-in only each command's verdict is compared.
@@ -13,12 +13,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.pages import PAGES, page_id
 from tests.support.cli import ROOT, clean_env
 from tests.support.stacks import NXDI, SDK_2_28
 from tests.support.standin import install_standin
 from tests.support.trees import install_tree
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 VERDICT = re.compile(r'^\w+: (pass|fail|unknown)\b|"status": "(\w+)"', re.MULTILINE)
 
 
@@ -27,7 +27,7 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+    return [pytest.param(page, id=page_id(page)) for page in PAGES if blocks(page, language)]
 
 
 def shows(expected, output):
@@ -79,14 +79,3 @@ def test_python_examples(page, venv):
         assert "qwen3vl-batch" in subprocess.check_output(
             [sys.executable, "-c", code], env=env, text=True
         )
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / path if path else page
-        headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
-        assert anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),
-        ]
