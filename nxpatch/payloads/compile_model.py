@@ -11,7 +11,7 @@ from typing import Any
 
 
 class IgnoredKeys(logging.Filter):
-    """NxDI only logs a config key that it does not know."""
+    """Collects the config keys that NxDI does not know, which it only logs."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -36,7 +36,7 @@ class _InertType(type):
 
 
 class Inert(metaclass=_InertType):
-    """Serves as a base class, a decorator, a function or a constant."""
+    """A do-nothing object that can serve as a base class, decorator, function or constant."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass

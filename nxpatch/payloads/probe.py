@@ -38,4 +38,4 @@ answer = {
 }
 # A .pth file may print too, so the answer has a marked line of its own.
 print("\nnxpatch-probe " + ascii(answer), flush=True)
-os._exit(0)  # nor may it keep the process alive with a thread or an exit handler
+os._exit(0)  # a thread or exit handler from a .pth file must not keep the process alive

@@ -1,4 +1,4 @@
-"""Stand where Qwen3-VL's three compiled graphs would, and note what reaches them."""
+"""Stand-ins for Qwen3-VL's three compiled graphs, which record the inputs that reach them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Refused(Exception):
 
 
 class _DeviceTensor(torch.Tensor):  # type: ignore[misc]
-    """NxDI knows a graph's output by the type of its device."""
+    """A CPU tensor that claims to be on a device, which is how NxDI knows a graph's output."""
 
     device = SimpleNamespace(type="privateuseone")
     __torch_function__ = torch._C._disabled_torch_function_impl
@@ -45,7 +45,7 @@ class _Graph:
 
 
 class VisionGraph(_Graph):
-    """Answers with ones, so that an image can be told from padding."""
+    """A stand-in vision graph that answers with ones, so an image can be told from padding."""
 
     def __init__(self, wrapper: Any, config: Any) -> None:
         super().__init__(wrapper)
@@ -66,7 +66,7 @@ class VisionGraph(_Graph):
 
 
 class TextGraph(_Graph):
-    """Holds each call to the inputs that its wrapper would trace, and adds it to `calls`."""
+    """A stand-in text graph that refuses inputs it was not traced for and records the rest."""
 
     def __init__(self, wrapper: Any, name: str, calls: list[dict[str, Any]]) -> None:
         super().__init__(wrapper)

@@ -40,6 +40,8 @@ def _neuron_config(settings: dict[str, Any], batch_size: int) -> Any:
 
 
 class RecordedModel:
+    """NxDI's Qwen3-VL at one batch size, with recorders in place of its graphs."""
+
     def __init__(self, folder: Path, settings: dict[str, Any], batch_size: int) -> None:
         config = NeuronQwen3VLForCausalLM.get_config_cls()(
             text_neuron_config=_neuron_config(settings["text"], batch_size),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nxpatch.files.lines import undecorated
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.session import Session
@@ -18,7 +20,7 @@ from nxpatch.verify.session import Session
 POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10
 # `read` returns when nxpatch is gone, even by SIGKILL, because its end of the pipe closes.
-# It then kills the leader's group and the others of its session, found as in `_live_groups`.
+# The script then kills the leader's group and every other group in its session.
 _LIFELINE = """
 leader=$1; read _; kill -s KILL -- "-$leader"
 for file in /proc/[0-9]*/stat; do
@@ -26,10 +28,12 @@ for file in /proc/[0-9]*/stat; do
 done
 """
 _ALWAYS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+_LONGEST_QUOTE = 400
+_ERROR_LINE = re.compile(r"\berror:", re.IGNORECASE)
 
 
 class ProcessFailed(Stop):
-    """Its last finding is the failure. The layer above looks for the first cause in `log`."""
+    """A process failed; the last finding says how, and `log` may show the cause."""
 
     def __init__(self, finding: Finding, log: Path, before: Sequence[Finding] = ()) -> None:
         super().__init__(*before, finding)
@@ -38,6 +42,8 @@ class ProcessFailed(Stop):
 
 @dataclass(frozen=True)
 class Process:
+    """A running command of the target, with the file that its output goes to."""
+
     log: Path
     _child: subprocess.Popen[bytes]
     _session: Session
@@ -139,3 +145,19 @@ def _live_groups(leader: int) -> set[int]:
             if int(session) == leader and state != b"Z":
                 groups.add(int(group))
     return groups
+
+
+def first_error(log: Path) -> str:
+    """The end of the first traceback; else the first line that says "error:"; else the last."""
+    in_traceback, said_error, last = False, "", ""
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        for raw in lines:
+            line = undecorated(raw.rstrip())[:_LONGEST_QUOTE]
+            if line.endswith("Traceback (most recent call last):"):
+                in_traceback = True
+            elif in_traceback and line[:1].isalpha():
+                return line
+            elif not said_error and _ERROR_LINE.search(line):
+                said_error = line
+            last = line.strip() or last
+    return said_error or last

@@ -15,6 +15,8 @@ NO_LOGS = Path("LOGS")  # stands for the log folder in a dry run, which makes no
 
 
 class Session:
+    """The deadline, log folder and progress line that the steps of one verification share."""
+
     def __init__(
         self,
         *,

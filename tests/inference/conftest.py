@@ -1,7 +1,8 @@
 import pytest
 
-from nxpatch.verify.inference import throughput, verify_server
+from nxpatch.verify.inference import throughput
 from nxpatch.verify.inference.address import KEY_VARIABLES
+from nxpatch.verify.inference.check import verify_server
 from nxpatch.verify.session import Session
 
 

@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.verify.inference import describe_requests
-from nxpatch.verify.inference.address import Address
-from nxpatch.verify.inference.answer import Answer, Step
+from nxpatch.verify.inference.address import ServerAddress
+from nxpatch.verify.inference.batches import describe_requests, plan_batches, timing_levels
+from nxpatch.verify.inference.client import Answer, TokenChoice
 from nxpatch.verify.inference.compare import compare
-from nxpatch.verify.inference.overlap import company
-from nxpatch.verify.inference.plan import plan_batches, timing_levels
-from nxpatch.verify.inference.prompts import Shape, choose_shapes, write_request
+from nxpatch.verify.inference.prompts import RequestShape, choose_shapes, write_request
+from nxpatch.verify.inference.rounds import company
 
 
 @pytest.mark.parametrize(
@@ -29,18 +28,18 @@ from nxpatch.verify.inference.prompts import Shape, choose_shapes, write_request
     ],
 )
 def test_addresses(url, expected):
-    assert str(Address.parse(url)) == expected
+    assert str(ServerAddress.parse(url)) == expected
 
 
 @pytest.mark.parametrize("url", ["", "ftp://host", "http://", "host:port", "http://[", "a b"])
 def test_bad_addresses(url):
     with pytest.raises(BadInput):
-        Address.parse(url)
+        ServerAddress.parse(url)
 
 
 def test_which_addresses_skip_the_proxy():
     hosts = ["localhost", "127.0.0.2", "[::1]", "0.0.0.0", "notlocalhost", "192.0.2.1"]
-    assert [host for host in hosts if Address.parse(host).local] == hosts[:4]
+    assert [host for host in hosts if ServerAddress.parse(host).local] == hosts[:4]
 
 
 @given(st.integers(2, 256), st.booleans())
@@ -87,7 +86,7 @@ def test_overlap_takes_interleaved_streams():
 
 def said(*steps, finish="length"):
     text = "".join(token for token, _ in steps)
-    return Answer(0, text=text, steps=[Step(*step) for step in steps], finish_reason=finish)
+    return Answer(0, text=text, steps=[TokenChoice(*step) for step in steps], finish_reason=finish)
 
 
 START = ("a", {"a": -0.1, "z": -4.0})
@@ -107,7 +106,7 @@ CLOSE = {"b": -0.7, "c": -0.9}
     ],
 )
 def test_what_logprobs_say_about_a_fork(alone, batched, kind):
-    request = write_request(1, Shape(10), random.Random(0))
+    request = write_request(1, RequestShape(10), random.Random(0))
     assert compare(request, alone, batched).kind == kind
 
 
@@ -125,7 +124,7 @@ def test_what_logprobs_say_about_a_fork(alone, batched, kind):
 )
 def test_a_fork_without_logprobs(alone, batched, kind):
     """A digit stands for that word of the list."""
-    request = write_request(1, Shape(10), random.Random(0))
+    request = write_request(1, RequestShape(10), random.Random(0))
     texts = (
         re.sub(r"\d", lambda n: request.expected[int(n[0])], text) for text in (alone, batched)
     )

@@ -1,8 +1,7 @@
 import pytest
 
-from nxpatch.verify.host import BATCH_SIZES, LARGEST_BATCH
-from nxpatch.verify.host.prompts import Prompt
-from nxpatch.verify.host.schedules import plan
+from nxpatch.verify.host.check import BATCH_SIZES, LARGEST_BATCH
+from nxpatch.verify.host.schedules import Prompt, make_schedules
 
 
 def test_rotary_positions_of_a_prompt_worked_by_hand():
@@ -14,7 +13,7 @@ def test_rotary_positions_of_a_prompt_worked_by_hand():
 @pytest.mark.parametrize("size", BATCH_SIZES[2:])
 def test_every_batch_size_meets_every_situation(size):
     met = set()
-    for schedule in (one for one in plan(BATCH_SIZES) if one.batch_size == size):
+    for schedule in (one for one in make_schedules(BATCH_SIZES) if one.batch_size == size):
         had_image = {}
         for step in schedule.steps:
             slots = [request.slot for request in step.requests]
@@ -31,6 +30,6 @@ def test_every_batch_size_meets_every_situation(size):
 
 
 def test_the_plan_is_the_same_every_time_and_bounded():
-    assert plan(BATCH_SIZES) == plan(BATCH_SIZES)
-    assert len(plan(BATCH_SIZES)) > 200
-    assert sum(len(schedule.steps) for schedule in plan([LARGEST_BATCH])) < 4000
+    assert make_schedules(BATCH_SIZES) == make_schedules(BATCH_SIZES)
+    assert len(make_schedules(BATCH_SIZES)) > 200
+    assert sum(len(schedule.steps) for schedule in make_schedules([LARGEST_BATCH])) < 4000

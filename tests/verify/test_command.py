@@ -7,7 +7,8 @@ import pytest
 
 from nxpatch.cli.progress import progress
 from nxpatch.commands.verify.command import verify
-from nxpatch.commands.verify.run import EVIDENCE, Run
+from nxpatch.commands.verify.levels import EVIDENCE
+from nxpatch.commands.verify.verification import Verification
 from nxpatch.verify.process import ProcessFailed, supervised
 from nxpatch.verify.session import Session
 from tests.support.cli import nxpatch, run
@@ -60,7 +61,7 @@ def test_a_dry_run_of_the_host_level_tells_what_would_stop_it(venv):
 
 @pytest.mark.parametrize("evidence", EVIDENCE)
 def test_the_evidence_line_fits(evidence):
-    report = Run("host", Session(), False, (), (), False, evidence).report()
+    report = Verification("host", Session(), False, (), (), False, evidence).report(EVIDENCE)
     assert len(report.sections[0]) <= 80
 
 
@@ -96,5 +97,5 @@ def test_a_log_that_matches_no_signature_still_gives_a_cause(tmp_path, log, caus
         process.wait()
     failure = process.failure("step.failed", "step", "The step")
     assert isinstance(failure, ProcessFailed)
-    findings = Run("host", session, False, (), (), False).explained(failure)
+    findings = Verification("host", session, False, (), (), False).explained(failure)
     assert sum(finding.message.count(cause) for finding in findings) == 1

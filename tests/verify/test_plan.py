@@ -9,10 +9,10 @@ import pytest
 
 from nxpatch.commands.verify.command import verify
 from nxpatch.environment.instances import find_instance
-from nxpatch.verify.device.launch import Launch, serve_command, shell_lines
-from nxpatch.verify.device.model import find_model
-from nxpatch.verify.device.plan import Choices, make_plan
-from nxpatch.verify.device.recipes import load_recipes
+from nxpatch.verify.compile.config import CompileOptions, make_config
+from nxpatch.verify.compile.model import find_model
+from nxpatch.verify.compile.settings import load_settings
+from nxpatch.verify.serve.command import ServerSetup, serve_command, shell_lines
 from tests.support.device import LLAMA, QWEN3_VL, write_model
 from tests.support.stacks import SDK_2_28, install_stack
 from tests.support.vllm_parser import parses
@@ -141,7 +141,7 @@ def test_what_the_instance_cannot_run_is_refused(dry, monkeypatch):
     ],
 )
 def test_a_hub_id_tells_an_architecture_only_where_it_is_plain(name, architecture):
-    assert find_model(name, load_recipes()).architecture == architecture
+    assert find_model(name, load_settings()).architecture == architecture
 
 
 def test_tiny_keeps_what_is_particular_to_the_model(dry, tmp_path):
@@ -187,13 +187,13 @@ def test_a_printed_command_survives_the_shell():
 
 
 def test_the_real_parser_accepts_every_kind_of_command():
-    recipes = load_recipes()
+    recipes = load_settings()
     launches = []
     for name, instance, batch in itertools.product((QWEN, TEXT), ("inf2", "trn2", "trn3"), (1, 16)):
-        plan = make_plan(
-            find_model(name, recipes), find_instance(instance), recipes, Choices(batch)
+        plan = make_config(
+            find_model(name, recipes), find_instance(instance), recipes, CompileOptions(batch)
         )
-        launches.append(Launch.of(plan, Path("/artifacts")))
+        launches.append(ServerSetup.of(plan, Path("/artifacts")))
     blocks = {"is_prefix_caching": True, "pa_block_size": 32}
     for found in (
         {"max_context_length": 512},
@@ -203,7 +203,7 @@ def test_the_real_parser_accepts_every_kind_of_command():
         blocks | {"pa_num_blocks": 201},
     ):
         text = {"tp_degree": 2, "batch_size": 4, "seq_len": 1024} | found
-        launches.append(Launch("/my models/a", Path("/artifacts"), text, vision=False))
+        launches.append(ServerSetup("/my models/a", Path("/artifacts"), text, vision=False))
     commands = [
         serve_command(launch, launcher, Path("python"), 8000)
         for launch in launches

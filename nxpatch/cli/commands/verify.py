@@ -9,7 +9,7 @@ from inspect import signature
 from nxpatch.cli import options
 from nxpatch.cli.progress import progress
 from nxpatch.commands.verify.command import verify
-from nxpatch.commands.verify.usage import LEVELS
+from nxpatch.commands.verify.levels import DEFAULT_LEVEL, LEVEL_CHOICES, LEVELS
 from nxpatch.report.model import Report
 
 
@@ -17,9 +17,11 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--level",
-        choices=LEVELS,
-        help="host (default): run NxDI's batching code on the CPU; compile: compile the model, "
-        "with no device; serve: start vLLM on the device and check its answers",
+        choices=LEVEL_CHOICES,
+        help="; ".join(
+            f"{name}{' (default)' if name == DEFAULT_LEVEL else ''}: {LEVELS[name].help}"
+            for name in LEVEL_CHOICES
+        ),
     )
     add("--url", help="check the answers of this running OpenAI-compatible server instead")
     add("--model", metavar="M", help="a folder or a hub id; with --url, the server's name for it")

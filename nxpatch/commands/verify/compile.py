@@ -1,54 +1,93 @@
-"""The compile level."""
+"""Runs the compile level."""
 
 from __future__ import annotations
 
 import json
+import os
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from nxpatch.commands.lint import lint
 from nxpatch.commands.verify import gates
-from nxpatch.commands.verify.gates import Workplace
-from nxpatch.commands.verify.run import Run
+from nxpatch.commands.verify.gates import TargetStack
+from nxpatch.commands.verify.options import VerifyOptions, absolute_path
+from nxpatch.commands.verify.verification import Verification
 from nxpatch.environment.artifacts import PARTIAL, read_artifacts
 from nxpatch.environment.instances import find_instance
-from nxpatch.report.errors import BadInput
+from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding
-from nxpatch.verify.device import compile as compiler
-from nxpatch.verify.device.launch import Launch, serve_command, serve_variables, shell_lines
-from nxpatch.verify.device.model import QWEN3_VL, download, find_model
-from nxpatch.verify.device.obstacles import judge_memory, judge_plan
-from nxpatch.verify.device.plan import Choices, Plan, make_plan
-from nxpatch.verify.device.recipes import Launcher, Recipes
-from nxpatch.verify.device.staging import occupied
+from nxpatch.verify.compile import compiler
+from nxpatch.verify.compile.config import CompileConfig, CompileOptions, make_config, read_overrides
+from nxpatch.verify.compile.model import QWEN3_VL, download, find_model
+from nxpatch.verify.compile.obstacles import judge_config, judge_memory
+from nxpatch.verify.compile.settings import KnownSettings, Launcher, load_settings
+from nxpatch.verify.compile.staging import occupied
 from nxpatch.verify.payload import payload_command
+from nxpatch.verify.serve.command import (
+    ARTIFACTS_VARIABLE,
+    ServerSetup,
+    serve_command,
+    serve_variables,
+    shell_lines,
+)
 from nxpatch.verify.session import NO_LOGS
 
 USUAL_PORT = 8000
 
+_USUAL_VLLM = "0.13.0"
 _TINY_DEFAULT = "Qwen/Qwen3-VL-8B-Instruct"
 
 
 @dataclass(frozen=True)
-class Job:
-    place: Workplace
-    recipes: Recipes
+class ModelBuild:
+    """The model to compile or serve, with the target, instance and folder to use for it."""
+
+    installed: TargetStack
+    known: KnownSettings
     model: str | None
     instance: str | None
     artifacts: Path | None
-    choices: Choices
+    choices: CompileOptions
+    _linted: dict[str, set[str]] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, options: VerifyOptions) -> ModelBuild:
+        installed, known = TargetStack.open(options.python), load_settings(options.settings)
+        choices = CompileOptions(
+            options.batch_size,
+            options.tp_degree,
+            options.lnc,
+            options.max_model_len,
+            options.buckets,
+            read_overrides(options.neuron_config),
+            options.tiny,
+        )
+        # A tiny model must never land where production looks for its artifacts.
+        folder = options.artifacts or (None if options.tiny else os.environ.get(ARTIFACTS_VARIABLE))
+        return cls(
+            installed, known, options.model, options.instance, absolute_path(folder), choices
+        )
+
+    @property
+    def launcher(self) -> Launcher:
+        """How to start the target's vLLM, or the usual vLLM where a compile host has none."""
+        launcher_for = self.known.launcher_for
+        launcher = launcher_for(self.installed.stack.version("vllm")) or launcher_for(_USUAL_VLLM)
+        assert launcher is not None
+        return launcher
 
     @property
     def instance_name(self) -> str:
         given = self.instance
-        return self.place.stack.host.instance if given is None else find_instance(given).name
+        return self.installed.stack.host.instance if given is None else find_instance(given).name
 
     @property
     def kept(self) -> bool:
         """A tiny model's artifacts are deleted, unless a folder was named for them."""
         return bool(self.artifacts) or not self.choices.tiny
 
-    def plan(self) -> Plan:
+    def config(self) -> CompileConfig:
         if self.model is None and not self.choices.tiny:
             hint = f"Give a folder or a hub id, such as --model {_TINY_DEFAULT}."
             raise BadInput("usage", "--model", "There is no --model to compile.", hint)
@@ -56,105 +95,127 @@ class Job:
             message = "This host's Neuron instance type is not known, so --instance is needed."
             hint = "Name the type that will serve, such as --instance inf2.8xlarge."
             raise BadInput("usage", "--instance", message, hint)
-        model = find_model(_TINY_DEFAULT if self.model is None else self.model, self.recipes)
-        return make_plan(model, find_instance(self.instance_name), self.recipes, self.choices)
+        model = find_model(_TINY_DEFAULT if self.model is None else self.model, self.known)
+        return make_config(model, find_instance(self.instance_name), self.known, self.choices)
 
-    def folder(self, plan: Plan) -> Path:
-        return self.artifacts or compiler.default_folder(plan, self.place.provenance)
+    def folder(self, config: CompileConfig) -> Path:
+        return self.artifacts or compiler.default_folder(config, self.installed.provenance)
+
+    def lint(self, setup: ServerSetup) -> set[str]:
+        """The ids of lint's findings on the command that would start this server."""
+        python = self.installed.target.python
+        command = serve_command(setup, self.launcher, python, USUAL_PORT)
+        variables = serve_variables(setup, self.launcher)
+        key = shell_lines(variables, command)
+        if key not in self._linted:
+            report = lint(command=command, environ=variables, python=python, instance=self.instance)
+            if "launches" not in report.details:  # lint stopped before it judged anything
+                raise Stop(*report.findings)
+            self._linted[key] = {finding.id for finding in report.findings}
+        return self._linted[key]
+
+    def judge(self, config: CompileConfig) -> list[Finding]:
+        return list(judge_config(config, self.lint(ServerSetup.of(config, self.folder(config)))))
 
 
-def compile_level(run: Run, job: Job) -> None:
-    gates.require_nxdi(run, job.place)
-    launch = compile_artifacts(run, job)
-    if not job.choices.tiny:
-        launcher = gates.find_launcher(run, job.place, job.recipes)
-        show_launch(run, job, launch, launcher, "vLLM loads the result with:")
+def compile_level(run: Verification, options: VerifyOptions) -> None:
+    build = ModelBuild.open(options)
+    gates.require_nxdi(run, build.installed)
+    setup = compile_artifacts(run, build)
+    if not build.choices.tiny:
+        show_launch(run, build, setup, "vLLM loads the result with:")
 
 
-def compile_artifacts(run: Run, job: Job) -> Launch:
-    plan = job.plan()
+def compile_artifacts(run: Verification, build: ModelBuild) -> ServerSetup:
+    config = build.config()
     if run.dry:
-        return _describe(run, job, plan)
-    _refuse_obstacles(run, job, plan)
-    gates.run_check(run, job.place, plan.instance.name)
-    plan = _downloaded(run, job, plan, weights=False)
-    qwen3_vl = plan.model.architecture == QWEN3_VL
-    gates.run_host_level(run, job.place, qwen3_vl=qwen3_vl, batch_size=plan.text["batch_size"])
-    plan = _downloaded(run, job, plan, weights=True)
-    run.gate(judge_plan(plan))
+        return _describe(run, build, config)
+    _refuse_obstacles(run, build, config)
+    gates.run_check(run, build.installed, config.instance.name)
+    config = _downloaded(run, build, config, weights=False)
+    qwen3_vl = config.model.architecture == QWEN3_VL
+    gates.run_host_level(
+        run, build.installed, qwen3_vl=qwen3_vl, batch_size=config.text["batch_size"]
+    )
+    config = _downloaded(run, build, config, weights=True)
+    run.gate(build.judge(config))
 
-    folder = job.folder(plan) if job.kept else run.session.log("tiny")
+    folder = build.folder(config) if build.kept else run.session.log("tiny")
     run.evidence = "compile"
-    run.details["compile"] = {"config": compiler.compile_request(plan, folder)}
-    place = job.place
+    run.details["compile"] = {"config": compiler.compile_request(config, folder)}
+    installed = build.installed
     run.findings += compiler.compile_model(
-        plan, folder, place.provenance, place.target, run.session
+        config, folder, installed.provenance, installed.target, run.session
     )
     stamp = read_artifacts(folder).stamp
     run.details["compile"] |= {
-        "artifacts": str(folder) if job.kept else None,
+        "artifacts": str(folder) if build.kept else None,
         "stamp": stamp and asdict(stamp),
     }
-    message = f"Compiled {compiler.describe(plan)}." + (f"\n  {folder}" if job.kept else "")
+    message = f"Compiled {compiler.describe(config)}." + (f"\n  {folder}" if build.kept else "")
     run.findings.append(Finding("compile.done", "ok", "compile", message))
-    if not job.kept:
+    if not build.kept:
         shutil.rmtree(folder)
     if run.level == "compile":
-        run.findings.append(_not_shown(job, plan, folder))
-    return Launch.of(plan, folder)
+        run.findings.append(_not_shown(build, config, folder))
+    return ServerSetup.of(config, folder)
 
 
-def show_launch(run: Run, job: Job, launch: Launch, launcher: Launcher, title: str) -> None:
-    command = serve_command(launch, launcher, job.place.target.python, USUAL_PORT)
-    variables = serve_variables(launch, launcher)
+def show_launch(run: Verification, build: ModelBuild, setup: ServerSetup, title: str) -> None:
+    command = serve_command(setup, build.launcher, build.installed.target.python, USUAL_PORT)
+    variables = serve_variables(setup, build.launcher)
     run.details["serve"] = {"command": command, "environment": variables}
     run.sections.append(f"{title}\n{shell_lines(variables, command)}")
 
 
-def _refuse_obstacles(run: Run, job: Job, plan: Plan) -> None:
-    host = job.place.stack.host
-    errors = [finding for finding in judge_plan(plan) if finding.level == "error"]
-    run.gate([*errors, *judge_memory(plan, host, job.recipes), *_occupied(job, plan)])
+def _refuse_obstacles(run: Verification, build: ModelBuild, config: CompileConfig) -> None:
+    host = build.installed.stack.host
+    errors = [finding for finding in build.judge(config) if finding.level == "error"]
+    run.gate([*errors, *judge_memory(config, host, build.known), *_occupied(build, config)])
 
 
-def _occupied(job: Job, plan: Plan) -> list[Finding]:
-    return occupied(job.folder(plan)) if job.kept else []
+def _occupied(build: ModelBuild, config: CompileConfig) -> list[Finding]:
+    return occupied(build.folder(config)) if build.kept else []
 
 
-def _downloaded(run: Run, job: Job, plan: Plan, *, weights: bool) -> Plan:
-    """Until its config is on disk, a hub model is known only by its name."""
-    if plan.tiny:
-        return plan
-    model = download(plan.model, job.place.target, run.session, weights=weights)
-    plan = make_plan(model, plan.instance, job.recipes, job.choices)
-    _refuse_obstacles(run, job, plan)
-    return plan
+def _downloaded(
+    run: Verification, build: ModelBuild, config: CompileConfig, *, weights: bool
+) -> CompileConfig:
+    """Download a hub model and judge the config again, now with the model's own config.json."""
+    if config.tiny:
+        return config
+    model = download(config.model, build.installed.target, run.session, weights=weights)
+    config = make_config(model, config.instance, build.known, build.choices)
+    _refuse_obstacles(run, build, config)
+    return config
 
 
-def _describe(run: Run, job: Job, plan: Plan) -> Launch:
-    folder = job.folder(plan) if job.kept else NO_LOGS / "tiny"
-    request = compiler.compile_request(plan, folder / PARTIAL)
-    command = payload_command(job.place.target, compiler.SCRIPT, "compile", NO_LOGS)
-    variables = compiler.compile_variables(plan, NO_LOGS)
+def _describe(run: Verification, build: ModelBuild, config: CompileConfig) -> ServerSetup:
+    folder = build.folder(config) if build.kept else NO_LOGS / "tiny"
+    request = compiler.compile_request(config, folder / PARTIAL)
+    command = payload_command(build.installed.target, compiler.SCRIPT, "compile", NO_LOGS)
+    variables = compiler.compile_variables(config, NO_LOGS)
     run.details["compile"] = {"config": request, "command": command, "environment": variables}
-    if plan.model.on_hub and not plan.tiny:
-        run.sections.append(f"Would download {plan.model.name}, and use its folder in the cache.")
+    if config.model.on_hub and not config.tiny:
+        run.sections.append(f"Would download {config.model.name}, and use its folder in the cache.")
     run.sections += [
-        f"Would compile {compiler.describe(plan)}, into:\n{folder}",
+        f"Would compile {compiler.describe(config)}, into:\n{folder}",
         f"The config, as {command[-2]}:\n{json.dumps(request, indent=2)}",
         f"The command, where {NO_LOGS} is the run's log folder:\n{shell_lines(variables, command)}",
     ]
-    # The real run may be on another host.
-    memory = judge_memory(plan, job.place.stack.host, job.recipes)
+    # Too little memory is only a warning here, since the real run may be on another host.
+    memory = judge_memory(config, build.installed.stack.host, build.known)
     here = [replace(finding, level="warning") for finding in memory]
-    run.gate([*judge_plan(plan), *_occupied(job, plan), *here])
-    return Launch.of(plan, folder)
+    run.gate([*build.judge(config), *_occupied(build, config), *here])
+    return ServerSetup.of(config, folder)
 
 
-def _not_shown(job: Job, plan: Plan, folder: Path) -> Finding:
-    if plan.tiny:
+def _not_shown(build: ModelBuild, config: CompileConfig, folder: Path) -> Finding:
+    if config.tiny:
         message = "The model itself was not compiled, and may still fail by its size."
         return Finding("compile.tiny", "skipped", "--tiny", message)
-    command = job.place.target.command("verify", "--level", "serve", "--artifacts", str(folder))
+    command = build.installed.target.command(
+        "verify", "--level", "serve", "--artifacts", str(folder)
+    )
     message = "Its answers were not checked: that takes a Neuron device."
     return Finding("compile.not-served", "skipped", "serve", message, command)

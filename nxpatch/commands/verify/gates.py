@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nxpatch.commands.check import check
 from nxpatch.commands.shared.stack import read_live
-from nxpatch.commands.verify.run import Run
+from nxpatch.commands.verify.verification import Verification
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import NXDI, PLUGIN, Stack
 from nxpatch.environment.versions import satisfies
@@ -14,72 +14,66 @@ from nxpatch.files.text import AnyPath
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding
-from nxpatch.verify.device.compile import Provenance
-from nxpatch.verify.device.recipes import Launcher, Recipes
-from nxpatch.verify.host import LARGEST_BATCH, verify_host
+from nxpatch.verify.compile.compiler import Provenance
+from nxpatch.verify.compile.settings import KnownSettings
+from nxpatch.verify.host.check import LARGEST_BATCH, verify_host
 
 _USE_URL = "Start the server yourself, and check it with --url."
 _FIRST_WITHOUT_NXDI = ">=0.21"
-_USUAL_VLLM = "0.13.0"
 
 
 @dataclass(frozen=True)
-class Workplace:
-    """The target, and the host that it is on."""
+class TargetStack:
+    """The target with its packages, its patches and the host that it is on."""
 
     target: Target
     stack: Stack
     provenance: Provenance
 
     @classmethod
-    def open(cls, python: AnyPath | None) -> Workplace:
+    def open(cls, python: AnyPath | None) -> TargetStack:
         stack, target = read_live(python)
         versions = {name: package.version for name, package in stack.packages.items()}
         return cls(target, stack, Provenance(versions, inspect(target).files))
 
 
-def require_nxdi(run: Run, place: Workplace) -> None:
-    plugin = place.stack.version(PLUGIN)
+def require_nxdi(run: Verification, installed: TargetStack) -> None:
+    plugin = installed.stack.version(PLUGIN)
     if satisfies(plugin, _FIRST_WITHOUT_NXDI):
         message = (
             f"{PLUGIN} {plugin} does not use NxDI, and nxpatch can neither compile for it "
             "nor start it."
         )
         raise CannotTell("verify.plugin-without-nxdi", PLUGIN, message, _USE_URL)
-    if NXDI not in place.stack.packages:
+    if NXDI not in installed.stack.packages:
         message = f"{NXDI} is not installed in the target."
         run.lacks(CannotTell("verify.no-nxdi", NXDI, message, "Name the venv with --python."))
 
 
-def require_device(run: Run, place: Workplace) -> None:
-    if not place.stack.host.devices:
+def require_device(run: Verification, installed: TargetStack) -> None:
+    if not installed.stack.host.devices:
         message = "There is no /dev/neuron* device here, and vLLM serves on Neuron only with one."
         hint = "Use --level compile on this host, or --url for a server on another."
         run.lacks(CannotTell("serve.no-device", "device", message, hint))
 
 
-def find_launcher(run: Run, place: Workplace, recipes: Recipes) -> Launcher:
-    """How to start the target's vLLM; only the serve level needs it to have one."""
-    packages, version = place.stack.packages, place.stack.version("vllm")
-    launcher = _launcher_for(version, recipes)
+def require_vllm(run: Verification, installed: TargetStack, known: KnownSettings) -> None:
+    packages, version = installed.stack.packages, installed.stack.version("vllm")
+    launcher = known.launcher_for(version)
     if launcher and (PLUGIN in packages or not launcher.plugin):
-        return launcher
-    if run.level == "serve":
-        if "vllm" not in packages:
-            subject, message = "vllm", "vLLM is not installed in the target."
-        elif launcher:
-            subject, message = PLUGIN, f"vLLM {version} needs {PLUGIN}, which is not installed."
-        else:
-            subject, message = "vllm", f"nxpatch cannot start vLLM {version or 'from a checkout'}."
-        run.lacks(CannotTell("serve.no-vllm", subject, message, _USE_URL))
-    launcher = launcher or _launcher_for(_USUAL_VLLM, recipes)
-    assert launcher is not None
-    return launcher
+        return
+    if "vllm" not in packages:
+        subject, message = "vllm", "vLLM is not installed in the target."
+    elif launcher:
+        subject, message = PLUGIN, f"vLLM {version} needs {PLUGIN}, which is not installed."
+    else:
+        subject, message = "vllm", f"nxpatch cannot start vLLM {version or 'from a checkout'}."
+    run.lacks(CannotTell("serve.no-vllm", subject, message, _USE_URL))
 
 
-def run_check(run: Run, place: Workplace, instance: str) -> None:
+def run_check(run: Verification, installed: TargetStack, instance: str) -> None:
     run.session.progress("checking the stack")
-    python = place.target.python if place.target.named else None
+    python = installed.target.python if installed.target.named else None
     report = check(python=python, instance=instance or None, matrix=run.matrix)
     if report.bad_input:
         first = report.findings[0]
@@ -92,21 +86,21 @@ def run_check(run: Run, place: Workplace, instance: str) -> None:
     run.gate(remarks)
 
 
-def run_host_level(run: Run, place: Workplace, *, qwen3_vl: bool, batch_size: int) -> None:
+def run_host_level(
+    run: Verification, installed: TargetStack, *, qwen3_vl: bool, batch_size: int
+) -> None:
     if not qwen3_vl or batch_size == 1:
         message = "The host level is for Qwen3-VL at batch > 1, so it does not apply."
         run.gate([Finding("verify.host-not-needed", "info", "host", message)])
         return
     run.evidence = "host"
     try:
-        report = verify_host(place.target, run.session, batch_size=min(batch_size, LARGEST_BATCH))
+        report = verify_host(
+            installed.target, run.session, batch_size=min(batch_size, LARGEST_BATCH)
+        )
         run.details |= report.details
         findings = [f for f in report.findings if f.level != "skipped" or f.undecided]
     except Stop as stop:
         run.session.check_deadline()
         findings = run.explained(stop)
     run.gate(findings)
-
-
-def _launcher_for(version: str, recipes: Recipes) -> Launcher | None:
-    return next((entry for entry in recipes.launcher if satisfies(version, entry.vllm)), None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nxpatch.environment.stack import NXDI
 from nxpatch.hook.contract import HOOK
 from nxpatch.report.model import Finding
-from nxpatch.verify.host.judge import Problem
+from nxpatch.verify.host.judge import HostProblem
 from nxpatch.verify.repairs import Remedy
 
 _MODEL = "Qwen3-VL"
@@ -41,13 +41,13 @@ def cannot_drive(reason: str) -> Finding:
     )
 
 
-def broken_hook(problem: Problem, hint: str) -> Finding:
+def broken_hook(problem: HostProblem, hint: str) -> Finding:
     message = f"Qwen3-VL fails at any batch size, because {HOOK} is broken.\n{_example(problem)}."
     return Finding("host.hook", "error", HOOK, message, hint)
 
 
-def obstacle(problems: Sequence[Problem]) -> Finding | None:
-    """A stock NxDI runs at batch 1. Where it does not here, the harness may be what is at fault."""
+def obstacle(problems: Sequence[HostProblem]) -> Finding | None:
+    """A finding if the harness may be at fault, as when a run fails even at batch 1."""
     for problem in problems:
         # The shapes of an image's embeddings come from a recorder; all others are NxDI's own.
         imitated = problem.kind == "shapes" and problem.step.grids
@@ -58,7 +58,7 @@ def obstacle(problems: Sequence[Problem]) -> Finding | None:
 
 
 def failures(
-    results: Sequence[Sequence[Problem]], remedy: Callable[[str], Remedy]
+    results: Sequence[Sequence[HostProblem]], remedy: Callable[[str], Remedy]
 ) -> Iterator[Finding]:
     """One finding for each kind of problem; `results` holds the problems of each schedule."""
     for kind, headline in _HEADLINES.items():
@@ -86,12 +86,12 @@ def success(count: int, batch_sizes: Sequence[int]) -> Finding:
     return Finding("host.batching", "ok", _MODEL, message)
 
 
-def bucket_edge(problem: Problem, remedy: Callable[[str], Remedy]) -> Finding:
+def bucket_edge(problem: HostProblem, remedy: Callable[[str], Remedy]) -> Finding:
     message = "Qwen3-VL fails, at any batch size, on a prompt that exactly fills a bucket."
     message += f"\n{_example(problem)}."
     cure = remedy("host.bucket-edge")
     return Finding("host.bucket-edge", "warning", cure.patch or _MODEL, message, cure.hint)
 
 
-def _example(problem: Problem) -> str:
+def _example(problem: HostProblem) -> str:
     return f"At batch size {problem.batch_size}, {problem.text}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nxpatch.verify.host.schedules import Request, Schedule, Step
+from nxpatch.verify.host.schedules import Schedule, ScheduledRequest, SchedulerStep
 
 Kind = Literal["crash", "shapes", "positions", "inputs", "answers", "harness"]
 Seen = Mapping[str, Any]
@@ -36,17 +36,19 @@ _INPUTS = {
 
 
 @dataclass(frozen=True)
-class Problem:
+class HostProblem:
+    """One thing that NxDI did wrong at one step of a schedule."""
+
     kind: Kind
     batch_size: int
-    step: Step
+    step: SchedulerStep
     text: str  # what follows "At batch size N, "
 
 
-def judge(schedule: Schedule, observed: Sequence[Seen]) -> list[Problem]:
+def judge(schedule: Schedule, observed: Sequence[Seen]) -> list[HostProblem]:
     """`observed` ends at the first step that raised."""
     return [
-        Problem(kind, schedule.batch_size, step, text)
+        HostProblem(kind, schedule.batch_size, step, text)
         for step, seen in zip(schedule.steps, observed, strict=False)
         for kind, text in _judge_step(step, seen)
     ]
@@ -57,7 +59,7 @@ def describe_error(seen: Seen) -> str:
     return first_line + (f" ({seen['place']})" if seen["place"] else "")
 
 
-def _judge_step(step: Step, seen: Seen) -> Iterator[tuple[Kind, str]]:
+def _judge_step(step: SchedulerStep, seen: Seen) -> Iterator[tuple[Kind, str]]:
     if "error" in seen:
         kind: Kind = "harness" if seen["from_harness"] else "crash"
         yield kind, f"{_name(step)} raised {describe_error(seen)}"
@@ -77,7 +79,7 @@ def _judge_step(step: Step, seen: Seen) -> Iterator[tuple[Kind, str]]:
             yield "answers", f"{_name(step)} returned tokens {seen['answers']}, not {answers}"
 
 
-def _judge_row(request: Request, row: Seen) -> Iterator[tuple[Kind, str]]:
+def _judge_row(request: ScheduledRequest, row: Seen) -> Iterator[tuple[Kind, str]]:
     length = len(request.tokens)
     got = {
         **row,
@@ -115,7 +117,7 @@ def _span(places: Sequence[int]) -> str:
     return f"{len(places)} tokens from token {places[0]}" if places else "no token"
 
 
-def _name(step: Step) -> str:
+def _name(step: SchedulerStep) -> str:
     first, *others = step.requests
     beside = f" and {len(others)} more" if others else ""
     return f"the {step.graph} of {first}{beside}"

@@ -1,26 +1,92 @@
 """Sequences of calls in vllm-neuron's pattern, with what each graph must receive.
 
 A step is the prefill of one request into any free slot, or one decode of all running requests,
-slots ascending.
+slots ascending. The expected rotary positions follow Qwen3-VL's definition.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nxpatch.verify.host import prompts
-from nxpatch.verify.host.prompts import Prompt
+# As in data/host_model.toml.
+_VISION_START, _VISION_END, _IMAGE = 151652, 151653, 151655
+_MERGE = 2
 
+Rotary = tuple[int, int, int]  # time, height, width
 _SEED = 0
 _RANDOM_SCHEDULES = 280
 _PREFILLS = 2000  # about as many in all, however large the batches
 
 
 @dataclass(frozen=True)
-class Request:
+class Prompt:
+    """A test prompt: two words, then each image between its markers, then `words` more words."""
+
+    words: int
+    images: tuple[tuple[int, int], ...] = ()  # rows and columns, in tokens
+
+    def __str__(self) -> str:
+        sizes = " and ".join(f"{rows}x{columns}" for rows, columns in self.images)
+        kind = f"with image{'s' if len(self.images) > 1 else ''} {sizes}" if sizes else "of text"
+        return f"{len(self.tokens)} tokens {kind}"
+
+    @functools.cached_property
+    def tokens(self) -> list[int]:
+        tokens = [10, 11]
+        for rows, columns in self.images:
+            tokens += [_VISION_START, *[_IMAGE] * (rows * columns), _VISION_END]
+        return tokens + list(range(12, 12 + self.words))
+
+    @property
+    def grids(self) -> list[list[int]]:
+        """Frames, rows and columns of each image, in patches."""
+        return [[1, rows * _MERGE, columns * _MERGE] for rows, columns in self.images]
+
+    @functools.cached_property
+    def image_places(self) -> list[int]:
+        return [place for place, token in enumerate(self.tokens) if token == _IMAGE]
+
+    @functools.cached_property
+    def rotary(self) -> list[Rotary]:
+        """A word takes the next position on all axes. An image is a grid that starts there."""
+        positions: list[Rotary] = []
+        images, start = iter(self.images), 0
+        for is_image, run in itertools.groupby(self.tokens, _IMAGE.__eq__):
+            if is_image:
+                rows, columns = next(images)
+                cells = itertools.product(range(rows), range(columns))
+                positions += [(start, start + row, start + column) for row, column in cells]
+            else:
+                positions += [(at, at, at) for at, _ in enumerate(run, start)]
+            start = max(positions[-1]) + 1
+        return positions
+
+
+SHORT_TEXT, LONG_TEXT = Prompt(4), Prompt(28)
+SMALL_IMAGE, LARGE_IMAGE = Prompt(3, ((2, 3),)), Prompt(5, ((6, 8),))
+PROMPTS = (
+    SHORT_TEXT,
+    Prompt(0),
+    Prompt(11),
+    LONG_TEXT,  # its answer crosses into the next decode bucket
+    Prompt(70),
+    SMALL_IMAGE,
+    Prompt(0, ((2, 2),)),
+    Prompt(9, ((5, 2),)),
+    LARGE_IMAGE,
+    Prompt(2, ((2, 4), (3, 3))),
+    Prompt(6, ((13, 14),)),
+)
+BUCKET_FILLING = (Prompt(14), Prompt(6, ((2, 3),)))  # 16 tokens each
+
+
+@dataclass(frozen=True)
+class ScheduledRequest:
     """A request as it stands at one step."""
 
     number: int
@@ -64,8 +130,10 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Step:
-    requests: Sequence[Request]
+class SchedulerStep:
+    """One call of the model: the prefill of one request, or a decode of all that are running."""
+
+    requests: Sequence[ScheduledRequest]
 
     @property
     def graph(self) -> str:
@@ -87,16 +155,18 @@ class Step:
 
 @dataclass
 class Schedule:
+    """A sequence of prefills and decodes at one batch size."""
+
     batch_size: int
-    steps: list[Step] = field(default_factory=list)
-    running: dict[int, Request] = field(default_factory=dict)  # by slot
+    steps: list[SchedulerStep] = field(default_factory=list)
+    running: dict[int, ScheduledRequest] = field(default_factory=dict)  # by slot
     admitted: int = 0
 
     def admit(self, prompt: Prompt, slot: int) -> Schedule:
-        """Any request that had the slot has finished."""
+        """Prefill a new request into the slot, replacing any request that was there."""
         self.admitted += 1
-        self.running[slot] = Request(self.admitted, prompt, slot)
-        self.steps.append(Step([self.running[slot]]))
+        self.running[slot] = ScheduledRequest(self.admitted, prompt, slot)
+        self.steps.append(SchedulerStep([self.running[slot]]))
         return self
 
     def decode(self, times: int = 1) -> Schedule:
@@ -105,13 +175,13 @@ class Schedule:
                 slot: replace(request, generated=request.generated + 1)
                 for slot, request in sorted(self.running.items())
             }
-            self.steps.append(Step(list(self.running.values())))
+            self.steps.append(SchedulerStep(list(self.running.values())))
         return self
 
 
-def plan(batch_sizes: Sequence[int]) -> list[Schedule]:
+def make_schedules(batch_sizes: Sequence[int]) -> list[Schedule]:
     """The same on every run. Simple schedules come first, because they make the clearest report."""
-    schedules = [Schedule(1).admit(prompt, 0).decode(4) for prompt in prompts.PROMPTS]
+    schedules = [Schedule(1).admit(prompt, 0).decode(4) for prompt in PROMPTS]
     sizes = [size for size in batch_sizes if size > 1]
     schedules += [schedule for size in sizes for schedule in _simple(size)]
     chance = random.Random(_SEED)
@@ -122,18 +192,18 @@ def plan(batch_sizes: Sequence[int]) -> list[Schedule]:
 
 
 def bucket_filling() -> list[Schedule]:
-    return [Schedule(1).admit(prompt, 0).decode() for prompt in prompts.BUCKET_FILLING]
+    return [Schedule(1).admit(prompt, 0).decode() for prompt in BUCKET_FILLING]
 
 
 def _simple(size: int) -> Iterator[Schedule]:
     last = size - 1
-    yield Schedule(size).admit(prompts.SHORT_TEXT, last).decode()
-    yield Schedule(size).admit(prompts.LARGE_IMAGE, 0).admit(prompts.SHORT_TEXT, last).decode()
-    yield Schedule(size).admit(prompts.SHORT_TEXT, last - 1).admit(prompts.LONG_TEXT, last).decode()
-    yield Schedule(size).admit(prompts.LARGE_IMAGE, 0).admit(prompts.SHORT_TEXT, 0).decode()
+    yield Schedule(size).admit(SHORT_TEXT, last).decode()
+    yield Schedule(size).admit(LARGE_IMAGE, 0).admit(SHORT_TEXT, last).decode()
+    yield Schedule(size).admit(SHORT_TEXT, last - 1).admit(LONG_TEXT, last).decode()
+    yield Schedule(size).admit(LARGE_IMAGE, 0).admit(SHORT_TEXT, 0).decode()
     full = Schedule(size)
     for slot in range(size):
-        full.admit(prompts.SMALL_IMAGE if slot % 2 else prompts.LONG_TEXT, slot)
+        full.admit(SMALL_IMAGE if slot % 2 else LONG_TEXT, slot)
     yield full.decode(4)
 
 
@@ -143,7 +213,7 @@ def _random(size: int, chance: random.Random) -> Schedule:
     for _ in range(3):
         free = [slot for slot in range(size) if slot not in schedule.running]
         for slot in chance.sample(free, min(arrivals, len(free))):
-            schedule.admit(chance.choice(prompts.PROMPTS), slot)
+            schedule.admit(chance.choice(PROMPTS), slot)
         schedule.decode(chance.randint(1, 2))
         for slot in list(schedule.running):
             if chance.random() < 0.3:

@@ -17,11 +17,13 @@ _API_VERSION = re.compile(r"/v\d\w{0,12}(?:/openai)?$")
 
 
 @dataclass(frozen=True)
-class Address:
+class ServerAddress:
+    """The base URL of an OpenAI-compatible server."""
+
     base: SplitResult  # its path ends in /v1
 
     @classmethod
-    def parse(cls, url: str) -> Address:
+    def parse(cls, url: str) -> ServerAddress:
         """Take a server's root, its /v1, or a whole route, with or without "http://"."""
         url = url.strip()
         try:

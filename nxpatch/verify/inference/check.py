@@ -10,29 +10,34 @@ from typing import Any
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding, Report
 from nxpatch.verify.inference import throughput, verdict
-from nxpatch.verify.inference.address import Address
-from nxpatch.verify.inference.answer import Fault
-from nxpatch.verify.inference.client import Client
+from nxpatch.verify.inference.address import ServerAddress
+from nxpatch.verify.inference.batches import check_batch_size
+from nxpatch.verify.inference.client import Client, RequestFailed
 from nxpatch.verify.inference.discovery import discover
-from nxpatch.verify.inference.faults import explain_fault
-from nxpatch.verify.inference.prompts import Shape, choose_shapes
-from nxpatch.verify.inference.rounds import Trial, run_round
+from nxpatch.verify.inference.prompts import RequestShape, choose_shapes
+from nxpatch.verify.inference.rounds import RequestHistory, run_round
 from nxpatch.verify.inference.traffic import Traffic
 from nxpatch.verify.session import Session
 
 
-def run_check(
-    address: Address,
+def verify_server(
+    url: str,
     session: Session,
     *,
     model: str | None,
     batch_size: int,
     min_speedup: float | None,
-    buckets: Sequence[int],
-    vision: bool | None,
+    buckets: Sequence[int] = (),
+    vision: bool | None = None,
 ) -> Report:
+    """`model` and `vision` are found out where they are None; `buckets` are prompt lengths.
+
+    A server that fails, and the session's timeout, end in findings. Wrong usage raises.
+    """
+    address = ServerAddress.parse(url)
+    check_batch_size(batch_size)
     traffic = Traffic(Client(address), session)
-    trials: list[Trial] = []
+    histories: list[RequestHistory] = []
     findings: list[Finding] = []
     timings: list[throughput.Timing] = []
     try:
@@ -44,58 +49,61 @@ def run_check(
             max_length=served.max_length,
             template_tokens=served.template_tokens,
         )
-        shapes = _compare_answers(traffic, shapes, batch_size, trials)
-        judged = verdict.judge(trials, batch_size, sees_images=not served.notes)
+        shapes = _compare_answers(traffic, shapes, batch_size, histories)
+        judged = verdict.judge(histories, batch_size, sees_images=not served.notes)
         findings = [*judged, *served.notes]
-        if verdict.guilty(trials):
+        if verdict.guilty(histories):
             message = "Throughput was not measured, since the answers are wrong."
             findings.append(Finding("inference.speedup", "skipped", "throughput", message))
         else:
             timings = throughput.measure(traffic, shapes, batch_size)
             findings.append(throughput.judge_speedup(timings[-1], min_speedup))
-    except Fault as fault:
-        cause = explain_fault(fault, traffic.step, has_answered=traffic.has_answered)
-        findings = [*(findings or verdict.cross_talk(trials)), cause]
+    except RequestFailed as fault:
+        cause = verdict.explain_fault(fault, traffic.step, has_answered=traffic.has_answered)
+        findings = [*(findings or verdict.cross_talk(histories)), cause]
     except CannotTell as timeout:
-        findings = [*(findings or verdict.cross_talk(trials)), *timeout.findings]
+        findings = [*(findings or verdict.cross_talk(histories)), *timeout.findings]
     return Report(
         "verify",
         target=str(address),
         findings=findings,
-        details={"inference": _details(traffic, trials, timings, batch_size)},
+        details={"inference": _details(traffic, histories, timings, batch_size)},
         sections=[throughput.table(timings)] if timings else [],
     )
 
 
 def _compare_answers(
-    traffic: Traffic, shapes: list[Shape], batch_size: int, trials: list[Trial]
-) -> list[Shape]:
+    traffic: Traffic, shapes: list[RequestShape], batch_size: int, histories: list[RequestHistory]
+) -> list[RequestShape]:
     """Returns the shapes as the server took them."""
-    while not trials or verdict.needs_another_round(trials):
-        run_round(traffic, shapes, batch_size, trials)
-        shapes = [trial.request.shape for trial in trials[-len(shapes) :]]
+    while not histories or verdict.needs_another_round(histories):
+        run_round(traffic, shapes, batch_size, histories)
+        shapes = [history.request.shape for history in histories[-len(shapes) :]]
     return shapes
 
 
 def _details(
-    traffic: Traffic, trials: list[Trial], timings: list[throughput.Timing], batch_size: int
+    traffic: Traffic,
+    histories: list[RequestHistory],
+    timings: list[throughput.Timing],
+    batch_size: int,
 ) -> dict[str, Any]:
     return {
         "url": str(traffic.client.address),
         "model": traffic.dialect.model,
         "batch_size": batch_size,
-        "most_at_once": verdict.most_at_once(trials),
-        "logprobs": any(trial.alone.steps for trial in trials),
+        "most_at_once": verdict.most_at_once(histories),
+        "logprobs": any(history.alone.steps for history in histories),
         "requests": [
             {
-                "number": trial.request.number,
-                "prompt_tokens": trial.alone.prompt_tokens,
-                "image": list(trial.request.shape.image or ()) or None,
-                "repeatable": trial.other_alone is None,
-                "known_answer_alone": trial.request.answered_by(trial.alone.text),
-                "batched": dict(Counter(one.outcome.kind for one in trial.batched)),
+                "number": history.request.number,
+                "prompt_tokens": history.alone.prompt_tokens,
+                "image": list(history.request.shape.image or ()) or None,
+                "repeatable": history.other_alone is None,
+                "known_answer_alone": history.request.answered_by(history.alone.text),
+                "batched": dict(Counter(one.comparison.kind for one in history.batched)),
             }
-            for trial in trials
+            for history in histories
         ],
         "throughput": [asdict(timing) for timing in timings],
         "log": str(traffic.log),

@@ -1,4 +1,4 @@
-"""Speaks HTTP to an OpenAI-compatible server."""
+"""Sends one request to an OpenAI-compatible server, and reads its streamed answer."""
 
 from __future__ import annotations
 
@@ -8,22 +8,105 @@ import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import requests
 import urllib3
 
-from nxpatch.verify.inference.address import Address, api_key
-from nxpatch.verify.inference.answer import Answer, Fault, error_text
+from nxpatch.verify.inference.address import ServerAddress, api_key
 
+FaultKind = Literal["unreachable", "status", "broken", "malformed", "stalled"]
+
+_REASONING_AND_CONTENT = ("reasoning_content", "reasoning", "content")
+_MASKED = -1000.0  # some servers give -9999 for each token that greedy sampling rules out
 MAX_RESPONSE_BYTES = 4 << 20
 _CONNECT_SECONDS = 10.0
 
 
-class Client:
-    """Its calls block for as long as a server trickles, so `Traffic` makes them in threads."""
+class RequestFailed(Exception):
+    """A request that got no whole answer."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, kind: FaultKind, detail: str, status: int = 0) -> None:
+        super().__init__(detail)
+        self.kind, self.detail, self.status = kind, detail, status
+
+    @property
+    def refusal(self) -> bool:
+        """Whether the server is healthy and only rejects this request."""
+        return self.status in (400, 404, 405, 413, 415, 422, 501)
+
+
+@dataclass(frozen=True)
+class TokenChoice:
+    """One generated token, with the likeliest tokens at its place."""
+
+    token: str
+    top: dict[str, float]  # log probabilities of the likeliest tokens
+
+
+@dataclass
+class Answer:
+    """What a server said to one request, and when each piece arrived."""
+
+    sent: float  # these times are from time.monotonic()
+    ended: float = 0.0
+    arrivals: list[float] = field(default_factory=list)  # one for each piece of text
+    text: str = ""
+    steps: list[TokenChoice] = field(default_factory=list)  # empty without logprobs
+    finish_reason: str = ""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.completion_tokens or len(self.arrivals)
+
+    def add(self, event: Any, now: float) -> None:
+        """Take in one streamed event, or a whole response, of either completions route."""
+        if event.get("error") or event.get("object") == "error":
+            raise RequestFailed("broken", f"an error in the stream: {error_text(event)}")
+        if (usage := event.get("usage")) and usage.get("prompt_tokens"):
+            self.prompt_tokens = int(usage["prompt_tokens"])
+            self.completion_tokens = int(usage.get("completion_tokens") or 0)
+        for choice in event.get("choices") or ():
+            message = choice.get("delta") or choice.get("message") or {}
+            *thoughts, content = (message.get(key) or "" for key in _REASONING_AND_CONTENT)
+            if piece := max(thoughts) + content + (choice.get("text") or ""):
+                self.text += piece
+                self.arrivals.append(now)
+            self.steps += _steps(choice.get("logprobs") or {})
+            self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
+        if self.finish_reason in ("abort", "error"):
+            raise RequestFailed("broken", f"an answer that ended in {self.finish_reason!r}")
+
+
+def error_text(document: Any) -> str:
+    """The message in an error body, as OpenAI, vLLM and FastAPI lay it out."""
+    for key in ("error", "message", "detail"):
+        if isinstance(document, dict) and document.get(key):
+            document = document[key]
+    return str(document)
+
+
+def _steps(logprobs: Any) -> list[TokenChoice]:
+    rows = [
+        (entry["token"], {one["token"]: one["logprob"] for one in entry.get("top_logprobs") or ()})
+        for entry in logprobs.get("content") or ()
+    ] or zip(logprobs.get("tokens") or (), logprobs.get("top_logprobs") or (), strict=False)
+    return [
+        TokenChoice(
+            str(token),
+            {text: p for text, p in (top or {}).items() if p is not None and p > _MASKED},
+        )
+        for token, top in rows
+    ]
+
+
+class Client:
+    """Makes blocking HTTP calls to one server; `Traffic` runs them in threads."""
+
+    def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.key = api_key()
 
@@ -49,7 +132,9 @@ class Client:
                 answer.add(json.loads(event), now)
                 on_text(answer)
             if not (whole or answer.finish_reason):
-                raise Fault("broken", "a stream that ended with no finish_reason and no [DONE]")
+                raise RequestFailed(
+                    "broken", "a stream that ended with no finish_reason and no [DONE]"
+                )
         answer.ended = time.monotonic()
         return answer
 
@@ -60,14 +145,14 @@ class Client:
         try:
             with requests.Session() as session, self._open(session, route, body, patience) as reply:
                 if reply.status_code != 200:
-                    raise Fault("status", _status_text(reply), reply.status_code)
+                    raise RequestFailed("status", _status_text(reply), reply.status_code)
                 yield reply
-        except Fault as fault:
-            raise Fault(fault.kind, self._quotable(fault.detail), fault.status) from None
+        except RequestFailed as fault:
+            raise RequestFailed(fault.kind, self._quotable(fault.detail), fault.status) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise self._network_fault(error, patience) from None
         except (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError):
-            raise Fault("malformed", "a reply that is not in OpenAI's format") from None
+            raise RequestFailed("malformed", "a reply that is not in OpenAI's format") from None
 
     def _open(
         self, session: requests.Session, route: str, body: Any, patience: float
@@ -91,7 +176,7 @@ class Client:
         request.headers["Authorization"] = f"Bearer {self.key}"
         return request
 
-    def _network_fault(self, error: BaseException, patience: float) -> Fault:
+    def _network_fault(self, error: BaseException, patience: float) -> RequestFailed:
         if isinstance(error, (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError)):
             return stalled(patience)
         connected = not isinstance(error, requests.RequestException) or any(
@@ -101,17 +186,17 @@ class Client:
             error = cause
         reason = self._quotable(getattr(error, "strerror", None) or str(error))
         if connected:
-            return Fault("broken", "a connection that closed before the answer ended")
-        return Fault("unreachable", f"no connection ({reason})")
+            return RequestFailed("broken", "a connection that closed before the answer ended")
+        return RequestFailed("unreachable", f"no connection ({reason})")
 
     def _quotable(self, text: str) -> str:
-        """Servers quote a wrong key back."""
+        """The text, shortened and without the API key, which servers quote when it is wrong."""
         text = text.replace(self.key, "REDACTED") if self.key else text
         return textwrap.shorten(text[:2000], 300, placeholder=" ...").rstrip(".")
 
 
-def stalled(patience: float) -> Fault:
-    return Fault("stalled", f"no whole answer in {patience:.0f} s")
+def stalled(patience: float) -> RequestFailed:
+    return RequestFailed("stalled", f"no whole answer in {patience:.0f} s")
 
 
 def _status_text(response: requests.Response) -> str:
@@ -130,7 +215,7 @@ def _chunks(response: requests.Response, abandoned: threading.Event) -> Iterator
     while not abandoned.is_set() and (chunk := response.raw.read1(1 << 16, decode_content=True)):
         size += len(chunk)
         if size > MAX_RESPONSE_BYTES:
-            raise Fault("broken", f"a reply of over {MAX_RESPONSE_BYTES >> 20} MiB")
+            raise RequestFailed("broken", f"a reply of over {MAX_RESPONSE_BYTES >> 20} MiB")
         yield chunk
 
 

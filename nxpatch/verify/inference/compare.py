@@ -7,48 +7,50 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nxpatch.verify.inference.answer import Answer, Step
-from nxpatch.verify.inference.prompts import WORD, Request, words_of
+from nxpatch.verify.inference.client import Answer, TokenChoice
+from nxpatch.verify.inference.prompts import WORD, CopyRequest, words_of
 
 # In nats. A bf16 logit between 16 and 32 moves in steps of 0.125, and each of the two can move.
 TIE_GAP = 0.5
-# Where even the best token is less likely than this, all are close and a small gap proves nothing.
+# If the best token is less likely than this, all tokens are close, so a small gap is no tie.
 _FLAT = math.log(0.05)
-_RUN = 4  # words in a list's order, which no model writes by chance
+_RUN = 4  # this many words in a list's order do not appear by chance
 
 Kind = Literal["same", "tie", "adrift", "unexplained", "lost", "wrong", "leak"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Comparison:
+    """How an answer differs from the same request's answer alone, and why that is thought."""
+
     kind: Kind
     reason: str = ""
 
 
 def compare(
-    request: Request, alone: Answer, other: Answer, neighbours: Iterable[Request] = ()
-) -> Outcome:
+    request: CopyRequest, alone: Answer, other: Answer, neighbours: Iterable[CopyRequest] = ()
+) -> Comparison:
     if other.text == alone.text:
-        return Outcome("same")
+        return Comparison("same")
     own = _runs(request.expected) | _runs(words_of(alone.text))
     foreign = _runs(words_of(other.text)) - own
     for neighbour in neighbours:
         if foreign & _runs(neighbour.expected):
-            return Outcome("leak", f"it holds the words of request {neighbour.number}")
-    if outcome := _by_logprobs(alone, other):
-        return outcome
+            return Comparison("leak", f"it holds the words of request {neighbour.number}")
+    if comparison := _by_logprobs(alone, other):
+        return comparison
     copied = _until_adrift(request, alone.text)
     if copied and other.text.startswith(copied):
-        return Outcome("adrift", "the model had left the list there even alone")
+        return Comparison("adrift", "the model had left the list there even alone")
     if request.answered_by(alone.text) and _strays(request, other.text):
-        return Outcome("lost", "it had the known answer alone, and lost it")
-    return Outcome("unexplained", "nothing shows a near tie there")
+        return Comparison("lost", "it had the known answer alone, and lost it")
+    return Comparison("unexplained", "nothing shows a near tie there")
 
 
-def _until_adrift(request: Request, text: str) -> str:
+def _until_adrift(request: CopyRequest, text: str) -> str:
     """The answer up to where it stops following the list; empty if it never starts, or never stops.
 
-    Only that far is the continuation clear. A model that has lost its place is full of ties.
+    After that point the model meets many near ties, so a difference there proves nothing.
     """
     words, runs = words_of(text), _runs(request.expected)
     ends = [end for end in range(_RUN, len(words) + 1) if tuple(words[end - _RUN : end]) in runs]
@@ -56,8 +58,8 @@ def _until_adrift(request: Request, text: str) -> str:
     return text[: list(WORD.finditer(text))[count - 1].end()] if 0 < count < len(words) else ""
 
 
-def _strays(request: Request, text: str) -> bool:
-    """A near tie makes a model skip or change a word. It does not take it off the list."""
+def _strays(request: CopyRequest, text: str) -> bool:
+    """Whether a quarter or more of the words are not on the list, which no near tie explains."""
     words = words_of(text)
     return 4 * sum(word not in request.expected for word in words) >= len(words)
 
@@ -67,7 +69,7 @@ def _runs(words: Sequence[str]) -> set[tuple[str, ...]]:
     return {tuple(words[start : start + _RUN]) for start in starts}
 
 
-def _by_logprobs(alone: Answer, other: Answer) -> Outcome | None:
+def _by_logprobs(alone: Answer, other: Answer) -> Comparison | None:
     """Look at the first token that differs. After it the two have different contexts."""
     for one, two in zip(alone.steps, other.steps, strict=False):
         if one.token != two.token:
@@ -81,7 +83,7 @@ def _by_logprobs(alone: Answer, other: Answer) -> Outcome | None:
     return _at_fork([(step, rivals[0])]) if rivals else None
 
 
-def _at_fork(views: Sequence[tuple[Step, str]]) -> Outcome | None:
+def _at_fork(views: Sequence[tuple[TokenChoice, str]]) -> Comparison | None:
     """Each view is one answer's step, and the token that the other answer took in its place."""
     if any(len(step.top) < 2 for step, _ in views):
         return None
@@ -91,7 +93,7 @@ def _at_fork(views: Sequence[tuple[Step, str]]) -> Outcome | None:
         for step, rival in views
     )
     if gap > TIE_GAP:
-        return Outcome("wrong", f"the two tokens are at least {gap:.2f} nats apart")
+        return Comparison("wrong", f"the two tokens are at least {gap:.2f} nats apart")
     if all(rival in step.top and max(step.top.values()) > _FLAT for step, rival in views):
-        return Outcome("tie", f"the two tokens are {gap:.2f} nats apart")
+        return Comparison("tie", f"the two tokens are {gap:.2f} nats apart")
     return None

@@ -9,32 +9,34 @@ from typing import Any
 
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
-from nxpatch.verify.inference.answer import Answer, Fault
+from nxpatch.verify.inference.client import Answer, RequestFailed
 from nxpatch.verify.inference.prompts import (
     IMAGE_SIZES,
     TEMPLATE_TOKENS,
-    Request,
-    Shape,
+    CopyRequest,
+    RequestShape,
     write_request,
 )
 from nxpatch.verify.inference.traffic import Traffic
 
-_PROBE = Shape(words=6, example_words=0)
+_PROBE = RequestShape(words=6, example_words=0)
 _LEAST_IMAGE_TOKENS = 32  # more than the words that ask about the image
 _LISTING_PATIENCE = 30.0
 _VISION_NAME = re.compile(r"(?<![a-z])vl(?![a-z])|internvl|vision|llava|pixtral", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
+    """What the server's model takes, as found out by asking it."""
+
     max_length: int | None
     template_tokens: int  # what the chat template adds to a prompt
     takes_images: bool
     notes: list[Finding]  # why images are not checked
 
 
-def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served:
-    """Also sets the traffic's dialect."""
+def discover(traffic: Traffic, model: str | None, vision: bool | None) -> ServedModel:
+    """Find out what the server's model takes, and set the traffic's dialect to match."""
     traffic.begin("finding out what is served")
     listed = _listed_models(traffic)
     traffic.dialect.model = model or _only_model(listed)
@@ -44,7 +46,7 @@ def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served
         answer = _try_option(traffic, probe, option) or answer
     length = listed.get(traffic.dialect.model, {}).get("max_model_len")
     takes_images, notes = (False, []) if vision is False else _try_images(traffic, vision, answer)
-    return Served(
+    return ServedModel(
         max_length=length if type(length) is int and length > 0 else None,
         template_tokens=(
             answer.prompt_tokens - _PROBE.length if answer.prompt_tokens else TEMPLATE_TOKENS
@@ -55,14 +57,14 @@ def discover(traffic: Traffic, model: str | None, vision: bool | None) -> Served
 
 
 def ask_fitted(
-    traffic: Traffic, number: int, shape: Shape, chance: random.Random
-) -> tuple[Request, Answer]:
+    traffic: Traffic, number: int, shape: RequestShape, chance: random.Random
+) -> tuple[CopyRequest, Answer]:
     """Ask alone, and shrink the request until the server takes it. Not all state their limits."""
     while True:
         request = write_request(number, shape, chance)
         try:
             return request, traffic.ask(request)
-        except Fault as fault:
+        except RequestFailed as fault:
             if not fault.refusal or not (smaller := shape.smaller()):
                 raise
             shape = smaller
@@ -71,7 +73,7 @@ def ask_fitted(
 def _listed_models(traffic: Traffic) -> dict[str, dict[str, Any]]:
     try:
         listing = traffic.models(_LISTING_PATIENCE)
-    except Fault as fault:
+    except RequestFailed as fault:
         if fault.kind in ("unreachable", "stalled"):
             raise
         return {}
@@ -96,10 +98,10 @@ def _some(listed: dict[str, Any]) -> str:
     return ", ".join(list(listed)[:8]) + (", ..." if len(listed) > 8 else "")
 
 
-def _first_answer(traffic: Traffic, probe: Request, listed: dict[str, Any]) -> Answer:
+def _first_answer(traffic: Traffic, probe: CopyRequest, listed: dict[str, Any]) -> Answer:
     try:
         return traffic.ask(probe)
-    except Fault as fault:
+    except RequestFailed as fault:
         if not fault.refusal:
             raise
         refusal = fault
@@ -107,7 +109,7 @@ def _first_answer(traffic: Traffic, probe: Request, listed: dict[str, Any]) -> A
     traffic.dialect.chat = False
     try:
         return traffic.ask(probe)
-    except Fault as fault:
+    except RequestFailed as fault:
         if not fault.refusal:
             raise
     model = traffic.dialect.model
@@ -120,11 +122,11 @@ def _first_answer(traffic: Traffic, probe: Request, listed: dict[str, Any]) -> A
     raise refusal
 
 
-def _try_option(traffic: Traffic, probe: Request, option: str) -> Answer | None:
+def _try_option(traffic: Traffic, probe: CopyRequest, option: str) -> Answer | None:
     traffic.dialect.options.add(option)
     try:
         answer: Answer | None = traffic.ask(probe)
-    except Fault as fault:
+    except RequestFailed as fault:
         # Any error may mean "not supported". If the server is down, the next request shows it.
         if fault.kind in ("unreachable", "stalled"):
             raise
@@ -144,7 +146,7 @@ def _try_images(traffic: Traffic, vision: bool | None, plain: Answer) -> tuple[b
     shape = replace(_PROBE, image=IMAGE_SIZES[0])
     try:
         request, first = ask_fitted(traffic, 0, shape, random.Random(0))
-    except Fault as fault:
+    except RequestFailed as fault:
         expected = vision or _VISION_NAME.search(traffic.dialect.model)
         if fault.kind in ("unreachable", "stalled") or (expected and not fault.refusal):
             raise

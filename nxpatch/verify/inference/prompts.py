@@ -7,14 +7,14 @@ worked example comes first: it sets the prompt's length, and keeps even a small 
 
 from __future__ import annotations
 
+import base64
+import io
 import itertools
 import random
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-from nxpatch.verify.inference.images import COLOURS, draw
 
 # NxDI's own buckets double from 128; AWS's Qwen3-VL settings start at 1,024.
 DEFAULT_EDGES = (128, 256, 1024)
@@ -40,11 +40,17 @@ _WORDS = """
     paper pencil piano rain rice ring river road rocket rope salt sand school sheep ship shoe snow
     star stone sugar table tiger tower train tree wall water wheel window winter wolf
 """.split()  # noqa: SIM905
+COLOURS = {
+    "red": (220, 20, 20),
+    "green": (20, 170, 40),
+    "blue": (20, 50, 220),
+    "yellow": (250, 230, 20),
+}
 
 
 @dataclass(frozen=True)
-class Shape:
-    """A request apart from its random content."""
+class RequestShape:
+    """The size of a request: its word counts and image, without the random content."""
 
     words: int
     example_words: int = _FEWEST_EXAMPLE_WORDS
@@ -61,7 +67,7 @@ class Shape:
         example = 14 + 4 * self.example_words if self.example_words else 0
         return example + 6 + 2 * self.words
 
-    def smaller(self) -> Shape | None:
+    def smaller(self) -> RequestShape | None:
         """What to try after a server has refused this."""
         if self.example_words:
             return replace(self, example_words=self.example_words * 2 // 3 // 3 * 3)
@@ -73,9 +79,11 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Request:
+class CopyRequest:
+    """A request to repeat a list of words, with the answer that it should get."""
+
     number: int
-    shape: Shape
+    shape: RequestShape
     turns: tuple[str, ...]  # the user's and the assistant's by turns; the last is the question
     expected: tuple[str, ...]  # the words of the known answer
     image: str = ""  # a data URL, for the last turn
@@ -90,17 +98,17 @@ def words_of(text: str) -> list[str]:
     return [word.lower() for word in WORD.findall(text)]
 
 
-def write_request(number: int, shape: Shape, chance: random.Random) -> Request:
+def write_request(number: int, shape: RequestShape, chance: random.Random) -> CopyRequest:
     """It starts with random words, so that two requests share no prefix but the template."""
     words = chance.sample(_WORDS, shape.words)
     example = ", ".join(chance.choices(_WORDS, k=shape.example_words))
     turns = (f"{example}\n{_TASK}.", example) if example else ()
     if not shape.image:
-        return Request(number, shape, (*turns, f"{', '.join(words)}\n{_TASK}."), tuple(words))
+        return CopyRequest(number, shape, (*turns, f"{', '.join(words)}\n{_TASK}."), tuple(words))
     colour = list(COLOURS)[number % len(COLOURS)]
     question = f"X, {', '.join(words)}\n{_TASK}, but with the image's main colour for X."
     image = draw(shape.image, colour, chance)
-    return Request(number, shape, (*turns, question), (colour, *words), image)
+    return CopyRequest(number, shape, (*turns, question), (colour, *words), image)
 
 
 def choose_shapes(
@@ -110,11 +118,11 @@ def choose_shapes(
     buckets: Sequence[int] = (),
     max_length: int | None = None,
     template_tokens: int = TEMPLATE_TOKENS,
-) -> list[Shape]:
+) -> list[RequestShape]:
     """At least a full batch: prompts just under and just over bucket edges, and short ones."""
     longest = min(max_length or sys.maxsize, max(buckets, default=sys.maxsize))
     room = longest - 2 * max(_LIST_LENGTHS) - _EDGE_MARGIN
-    # The last bucket has no far side.
+    # No prompt can be longer than the last bucket, so its edge is left out.
     edges = [edge for edge in sorted(set(buckets))[:-1] or DEFAULT_EDGES if edge < room][:3]
     lengths = [edge + side * _EDGE_MARGIN for edge in edges for side in (-1, 1)]
     lengths += [_SHORT] if max(lengths, default=0) > LONG_PROMPT else [_SHORT, _LONG]
@@ -125,14 +133,29 @@ def choose_shapes(
     texts = itertools.chain(mixed, itertools.cycle((_LONG, _SHORT, 160)))
     images = itertools.cycle(IMAGE_SIZES)
     return [
-        Shape(words, image=next(images))
+        RequestShape(words, image=next(images))
         if vision and number % 3 == 1
         else _of_length(min(next(texts), room) - template_tokens, words)
         for number, words in zip(range(count), itertools.cycle(_LIST_LENGTHS))
     ]
 
 
-def _of_length(length: int, most_words: int) -> Shape:
-    words = max(_SHORTEST_LIST, min(most_words, (length - Shape(0).length) // 2))
-    spare = (length - Shape(words).length) // 4
-    return Shape(words, _FEWEST_EXAMPLE_WORDS + spare if spare >= 0 else 0)
+def _of_length(length: int, most_words: int) -> RequestShape:
+    words = max(_SHORTEST_LIST, min(most_words, (length - RequestShape(0).length) // 2))
+    spare = (length - RequestShape(words).length) // 4
+    return RequestShape(words, _FEWEST_EXAMPLE_WORDS + spare if spare >= 0 else 0)
+
+
+def draw(size: tuple[int, int], colour: str, chance: random.Random) -> str:
+    """A PNG data URL: a plain colour with a small square of noise, so that no cache has it."""
+    import png
+
+    width, height = size
+    side = min(size) // 8
+    left, top = chance.randrange(width - side), chance.randrange(height - side)
+    rows = [bytearray(bytes(COLOURS[colour]) * width) for _ in range(height)]
+    for row in rows[top : top + side]:
+        row[3 * left : 3 * (left + side)] = chance.randbytes(3 * side)
+    file = io.BytesIO()
+    png.Writer(width, height, greyscale=False).write(file, rows)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -2,58 +2,67 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nxpatch.verify.inference.answer import Answer
-from nxpatch.verify.inference.compare import Outcome, compare
+from nxpatch.verify.inference.batches import BatchKind, plan_batches
+from nxpatch.verify.inference.client import Answer
+from nxpatch.verify.inference.compare import Comparison, compare
 from nxpatch.verify.inference.discovery import ask_fitted
-from nxpatch.verify.inference.overlap import company
-from nxpatch.verify.inference.plan import BatchKind, plan_batches
-from nxpatch.verify.inference.prompts import Request, Shape
+from nxpatch.verify.inference.prompts import CopyRequest, RequestShape
 from nxpatch.verify.inference.traffic import Traffic
 
 # Seconds for one whole answer, once the answers alone have shown what to expect.
 LEAST_PATIENCE = 60.0
+# Two streams that were served in turn swap once or twice, as the reading threads are scheduled.
+MIN_SWAPS = 6
+# Text that was waiting in a buffer comes in a burst, which counts as one arrival.
+_BURST_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
-class Batched:
+class BatchedAnswer:
+    """The answer that a request got in one batch, compared with its answer alone."""
+
     kind: BatchKind
     answer: Answer
     company: int  # the most that streamed at once, itself included
-    outcome: Outcome
+    comparison: Comparison
 
 
 @dataclass
-class Trial:
-    """All that became of one request."""
+class RequestHistory:
+    """One request with every answer that it got, alone and in batches."""
 
     position: int  # requests of different rounds that share this have the same shape
-    request: Request
+    request: CopyRequest
     alone: Answer
     other_alone: Answer | None = None  # where it was not repeatable
-    batched: list[Batched] = field(default_factory=list)
+    batched: list[BatchedAnswer] = field(default_factory=list)
 
-    def having(self, *kinds: str) -> list[Batched]:
-        return [one for one in self.batched if one.outcome.kind in kinds]
+    def having(self, *kinds: str) -> list[BatchedAnswer]:
+        return [one for one in self.batched if one.comparison.kind in kinds]
 
 
 def run_round(
-    traffic: Traffic, shapes: Sequence[Shape], batch_size: int, trials: list[Trial]
+    traffic: Traffic,
+    shapes: Sequence[RequestShape],
+    batch_size: int,
+    histories: list[RequestHistory],
 ) -> None:
-    """Adds to `trials` as it goes, so that what was seen outlives a crash or the timeout."""
-    first = len(trials)
+    """Adds to `histories` as it goes, so that a crash or the timeout loses no answer."""
+    first = len(histories)
     chance = random.Random(first)  # the same requests on every run, so a verdict can be repeated
     for position, shape in enumerate(shapes):
         number = first + position + 1
         traffic.begin(f"asking request {number} of {first + len(shapes)} alone")
-        trials.append(Trial(position, *ask_fitted(traffic, number, shape, chance)))
-    own = trials[first:]
+        histories.append(RequestHistory(position, *ask_fitted(traffic, number, shape, chance)))
+    own = histories[first:]
     _repeat_alone(traffic, own)
-    slowest = max(trial.alone.ended - trial.alone.sent for trial in own)
-    # Even a server that takes them one by one is then well within this.
+    slowest = max(history.alone.ended - history.alone.sent for history in own)
+    # This is long enough even for a server that answers a batch one request at a time.
     traffic.patience = max(LEAST_PATIENCE, 5 * batch_size * slowest)
     batches = plan_batches(len(own), batch_size)
     for number, batch in enumerate(batches, 1):
@@ -61,18 +70,55 @@ def run_round(
             f"sending batch {number} of {len(batches)} ({batch.kind}, {batch.width} wide)"
         )
         members = [own[position] for position in batch.members]
-        answers = traffic.send([trial.request for trial in members], batch.width, batch.lag)
-        for trial, answer, most in zip(members, answers, company(answers), strict=True):
-            others = (one.request for one in members if one is not trial)
-            outcome = compare(trial.request, trial.alone, answer, others)
-            trial.batched.append(Batched(batch.kind, answer, most, outcome))
-    # Before batching gets the blame, give the server another chance to differ by itself.
-    _repeat_alone(traffic, [trial for trial in own if trial.having("lost", "unexplained", "wrong")])
+        answers = traffic.send([history.request for history in members], batch.width, batch.lag)
+        for history, answer, most in zip(members, answers, company(answers), strict=True):
+            others = (one.request for one in members if one is not history)
+            comparison = compare(history.request, history.alone, answer, others)
+            history.batched.append(BatchedAnswer(batch.kind, answer, most, comparison))
+    # Ask the changed requests alone once more, in case the server varies even without batching.
+    _repeat_alone(
+        traffic, [history for history in own if history.having("lost", "unexplained", "wrong")]
+    )
 
 
-def _repeat_alone(traffic: Traffic, trials: Sequence[Trial]) -> None:
-    for trial in reversed(trials):
-        traffic.begin(f"asking request {trial.request.number} alone again")
-        again = traffic.ask(trial.request)
-        if compare(trial.request, trial.alone, again).kind not in ("same", "tie", "adrift"):
-            trial.other_alone = again
+def _repeat_alone(traffic: Traffic, histories: Sequence[RequestHistory]) -> None:
+    for history in reversed(histories):
+        traffic.begin(f"asking request {history.request.number} alone again")
+        again = traffic.ask(history.request)
+        if compare(history.request, history.alone, again).kind not in ("same", "tie", "adrift"):
+            history.other_alone = again
+
+
+def company(answers: Sequence[Answer]) -> list[int]:
+    """For each answer, the most that were streaming at once while it was, itself included.
+
+    Requests that are sent together may still be served one by one, and then they prove nothing.
+    """
+    streams = [_paced(answer.arrivals) for answer in answers]
+    partners: list[list[list[float]]] = [[] for _ in streams]
+    for one, other in itertools.combinations(range(len(streams)), 2):
+        if _swaps(streams[one], streams[other]) >= MIN_SWAPS:
+            partners[one].append(streams[other])
+            partners[other].append(streams[one])
+    return [
+        1 + max((sum(other[0] <= now <= other[-1] for other in others) for now in own), default=0)
+        for own, others in zip(streams, partners, strict=True)
+    ]
+
+
+def can_interleave(answer: Answer) -> bool:
+    """Whether it came in enough pieces for `company` to see another stream beside it."""
+    return 2 * len(_paced(answer.arrivals)) > MIN_SWAPS
+
+
+def _paced(arrivals: Sequence[float]) -> list[float]:
+    kept = list(arrivals[:1])
+    for now in arrivals:
+        if now - kept[-1] >= _BURST_SECONDS:
+            kept.append(now)
+    return kept
+
+
+def _swaps(one: Sequence[float], other: Sequence[float]) -> int:
+    merged = sorted([*((now, 0) for now in one), *((now, 1) for now in other)])
+    return sum(before[1] != after[1] for before, after in itertools.pairwise(merged))

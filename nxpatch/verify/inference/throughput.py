@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nxpatch.report.model import Finding, Table
-from nxpatch.verify.inference.plan import timing_levels
-from nxpatch.verify.inference.prompts import Shape, write_request
+from nxpatch.verify.inference.batches import timing_levels
+from nxpatch.verify.inference.prompts import RequestShape, write_request
 from nxpatch.verify.inference.traffic import Traffic
 
 REQUESTS_PER_STREAM = 4
@@ -17,6 +17,8 @@ REQUESTS_PER_STREAM = 4
 
 @dataclass(frozen=True)
 class Timing:
+    """The server's throughput at one concurrency."""
+
     concurrency: int
     requests: int
     requests_per_second: float
@@ -25,11 +27,11 @@ class Timing:
     speedup: float  # of tokens per second, over concurrency 1
 
 
-def measure(traffic: Traffic, accepted: Sequence[Shape], batch_size: int) -> list[Timing]:
+def measure(traffic: Traffic, accepted: Sequence[RequestShape], batch_size: int) -> list[Timing]:
     """Every level gets the same mix: the shortest text shape, and the first image shape if any."""
     text = min((shape for shape in accepted if not shape.image), key=lambda shape: shape.length)
     image = next((shape for shape in accepted if shape.image), text)
-    # A word fewer, so that other words still fit where the server's limit is tight.
+    # One word fewer, since new random words may take more tokens than the server has room for.
     mix = [replace(shape, words=shape.words - 1) for shape in (text, image)]
     traffic.dialect.options.discard("logprobs")  # they slow a server down
     chance = random.Random()  # unseeded, or a second run would find the first in the cache

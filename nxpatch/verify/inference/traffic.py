@@ -12,9 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nxpatch.verify.inference.answer import Answer, Fault
-from nxpatch.verify.inference.client import Client, stalled
-from nxpatch.verify.inference.prompts import Request
+from nxpatch.verify.inference.client import Answer, Client, RequestFailed, stalled
+from nxpatch.verify.inference.prompts import CopyRequest
 from nxpatch.verify.session import Session
 
 LOG = "requests.jsonl"
@@ -26,13 +25,13 @@ _TOP_LOGPROBS = 5
 
 @dataclass
 class Dialect:
-    """What the server takes."""
+    """The model name, route and optional request fields that the server accepts."""
 
     model: str = ""
     chat: bool = True
     options: set[str] = field(default_factory=set)  # of "usage", "logprobs" and "cache_salt"
 
-    def body(self, request: Request) -> dict[str, Any]:
+    def body(self, request: CopyRequest) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model} if self.model else {}
         # All get the same settings: vllm-neuron can sample one request with another's.
         body |= {"temperature": 0, "max_tokens": request.shape.max_tokens, "stream": True}
@@ -46,12 +45,12 @@ class Dialect:
             chat = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
             body |= chat if self.chat else {"logprobs": _TOP_LOGPROBS}
         if "cache_salt" in self.options:
-            # Or vLLM's prefix cache would give a batch the prefill that was done alone.
+            # A new salt stops vLLM's prefix cache from reusing the prefill that was done alone.
             body["cache_salt"] = secrets.token_hex(16)
         return body
 
 
-def _messages(request: Request) -> list[dict[str, Any]]:
+def _messages(request: CopyRequest) -> list[dict[str, Any]]:
     contents: list[Any] = list(request.turns)
     if request.image:
         image = {"type": "image_url", "image_url": {"url": request.image}}
@@ -64,6 +63,8 @@ Call = Callable[[threading.Event, Callable[[Answer], None]], Any]
 
 
 class Traffic:
+    """Sends the check's requests to one server, alone or together, and logs each exchange."""
+
     def __init__(self, client: Client, session: Session) -> None:
         self.client, self.session = client, session
         self.dialect = Dialect()
@@ -83,21 +84,21 @@ class Traffic:
 
         return self._run([call], 1, 0, patience)[0]
 
-    def ask(self, request: Request) -> Answer:
+    def ask(self, request: CopyRequest) -> Answer:
         return self.send([request], 1)[0]
 
-    def send(self, requests: Sequence[Request], width: int, lag: int = 0) -> list[Answer]:
+    def send(self, requests: Sequence[CopyRequest], width: int, lag: int = 0) -> list[Answer]:
         """Keep `width` in flight, each sent once the one before it has `lag` tokens."""
         route = "chat/completions" if self.dialect.chat else "completions"
         patience = self.patience
 
-        def call_for(request: Request) -> Call:
+        def call_for(request: CopyRequest) -> Call:
             body = self.dialect.body(request)
             return lambda *controls: self.client.complete(route, body, patience, *controls)
 
         try:
             answers: list[Answer] = self._run(list(map(call_for, requests)), width, lag, patience)
-        except Fault as fault:
+        except RequestFailed as fault:
             self._record(requests=[request.number for request in requests], fault=fault.detail)
             raise
         self.has_answered = True

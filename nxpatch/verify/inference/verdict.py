@@ -1,4 +1,4 @@
-"""Decides from the trials whether batching changes answers."""
+"""Decides what the answers, or a failed request, say about batching."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from nxpatch.report.model import Finding
+from nxpatch.verify.inference.address import KEY_VARIABLES
+from nxpatch.verify.inference.client import RequestFailed
 from nxpatch.verify.inference.compare import TIE_GAP
-from nxpatch.verify.inference.overlap import can_interleave
 from nxpatch.verify.inference.prompts import LONG_PROMPT
-from nxpatch.verify.inference.rounds import Batched, Trial
+from nxpatch.verify.inference.rounds import BatchedAnswer, RequestHistory, can_interleave
 from nxpatch.verify.repairs import repairing
 
 SUBJECT = "batching"
@@ -24,53 +25,61 @@ _FEWEST_DISTINCT = 3
 _LEAST_OVERLAP = 1 / 4
 _EXAMPLES = 2
 _CLEARER = "Use a server that returns logprobs, or a model that can repeat a list of words."
+_SERVER_LOG = "Find the first cause in the server's log:\nnxpatch explain SERVER_LOG"
 
 
-def guilty(trials: Sequence[Trial]) -> list[Trial]:
+def guilty(histories: Sequence[RequestHistory]) -> list[RequestHistory]:
     """The requests that show batching to be at fault; empty if nothing does."""
-    rounds = _rounds(trials)
-    if any(trial.other_alone for trial in trials):
-        return [trial for trial in trials if trial.having("leak")]
-    proven = [trial for trial in trials if trial.having("leak", "wrong")]
-    doubtful = _doubtful(trials)
-    # A near tie belongs to one prompt. A fault comes back with new prompts of the same shape.
-    recurs = MAX_ROUNDS in Counter(trial.position for trial in doubtful).values()
+    rounds = _rounds(histories)
+    if any(history.other_alone for history in histories):
+        return [history for history in histories if history.having("leak")]
+    proven = [history for history in histories if history.having("leak", "wrong")]
+    doubtful = _doubtful(histories)
+    # A near tie happens on one prompt only, while a fault recurs on new prompts of the same shape.
+    recurs = MAX_ROUNDS in Counter(history.position for history in doubtful).values()
     widespread = any(2 * len(_doubtful(one)) > len(one) for one in rounds)
-    lost = sum(bool(trial.having("lost")) for trial in trials) > 1
+    lost = sum(bool(history.having("lost")) for history in histories) > 1
     if proven or recurs or widespread or lost:
-        return proven + [trial for trial in doubtful if not trial.having("leak", "wrong")]
+        return proven + [history for history in doubtful if not history.having("leak", "wrong")]
     return []
 
 
-def needs_another_round(trials: Sequence[Trial]) -> bool:
-    settled = guilty(trials) or _tolerated(trials) or any(trial.other_alone for trial in trials)
-    return not settled and len(_rounds(trials)) < MAX_ROUNDS
+def needs_another_round(histories: Sequence[RequestHistory]) -> bool:
+    settled = (
+        guilty(histories)
+        or _tolerated(histories)
+        or any(history.other_alone for history in histories)
+    )
+    return not settled and len(_rounds(histories)) < MAX_ROUNDS
 
 
-def _rounds(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
-    size = 1 + max((trial.position for trial in trials), default=0)
-    return [trials[start : start + size] for start in range(0, len(trials), size)]
+def _rounds(histories: Sequence[RequestHistory]) -> list[Sequence[RequestHistory]]:
+    size = 1 + max((history.position for history in histories), default=0)
+    return [histories[start : start + size] for start in range(0, len(histories), size)]
 
 
-def _doubtful(trials: Sequence[Trial]) -> list[Trial]:
-    return [trial for trial in trials if trial.having(*_DOUBTS)]
+def _doubtful(histories: Sequence[RequestHistory]) -> list[RequestHistory]:
+    return [history for history in histories if history.having(*_DOUBTS)]
 
 
-def _tolerated(trials: Sequence[Trial]) -> bool:
-    few = len(_doubtful(trials)) <= TOLERATED_SHARE * len(trials)
-    lost = any(trial.having("lost") for trial in trials)
-    return few and not lost and not all(map(_doubtful, _rounds(trials)))
+def _tolerated(histories: Sequence[RequestHistory]) -> bool:
+    few = len(_doubtful(histories)) <= TOLERATED_SHARE * len(histories)
+    lost = any(history.having("lost") for history in histories)
+    return few and not lost and not all(map(_doubtful, _rounds(histories)))
 
 
-def cross_talk(trials: Sequence[Trial]) -> list[Finding]:
-    if not (culprits := guilty(trials)):
+def cross_talk(histories: Sequence[RequestHistory]) -> list[Finding]:
+    if not (culprits := guilty(histories)):
         return []
-    bad = [(trial, trial.having("leak", "wrong") or trial.having(*_DOUBTS)) for trial in culprits]
+    bad = [
+        (history, history.having("leak", "wrong") or history.having(*_DOUBTS))
+        for history in culprits
+    ]
     kinds = dict.fromkeys(one.kind for _, ones in bad for one in ones)
     lines = [
-        f"Batching changes answers: {len(culprits)} of {len(trials)} requests got another answer "
-        f"than alone (batches: {', '.join(kinds)}).",
-        *(line for trial, ones in bad[:_EXAMPLES] for line in _example(trial, ones[0])),
+        f"Batching changes answers: {len(culprits)} of {len(histories)} requests got "
+        f"another answer than alone (batches: {', '.join(kinds)}).",
+        *(line for history, ones in bad[:_EXAMPLES] for line in _example(history, ones[0])),
     ]
     return [Finding(_CROSS_TALK, "error", SUBJECT, "\n".join(lines), _cross_talk_hint())]
 
@@ -89,15 +98,17 @@ def _cross_talk_hint() -> str:
     return hint
 
 
-def judge(trials: Sequence[Trial], batch_size: int, *, sees_images: bool) -> list[Finding]:
-    """For rounds that ran to their end."""
-    if findings := cross_talk(trials) or list(_obstacles(trials)):
+def judge(
+    histories: Sequence[RequestHistory], batch_size: int, *, sees_images: bool
+) -> list[Finding]:
+    """The verdict on rounds that all ran to their end."""
+    if findings := cross_talk(histories) or list(_obstacles(histories)):
         return findings
-    return [_agreement(trials), *_caveats(trials, batch_size, sees_images)]
+    return [_agreement(histories), *_caveats(histories, batch_size, sees_images)]
 
 
-def most_at_once(trials: Sequence[Trial]) -> int:
-    company = [one.company for trial in trials for one in trial.batched]
+def most_at_once(histories: Sequence[RequestHistory]) -> int:
+    company = [one.company for history in histories for one in history.batched]
     by_chance = sum(most > 1 for most in company) < _LEAST_OVERLAP * len(company)
     return 1 if by_chance else max(company, default=0)
 
@@ -106,36 +117,36 @@ def _undecided(id: str, message: str, hint: str) -> Finding:
     return Finding(f"inference.{id}", "skipped", SUBJECT, message, hint, undecided=True)
 
 
-def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
-    texts = {trial.alone.text.strip() for trial in trials} - {""}
+def _obstacles(histories: Sequence[RequestHistory]) -> Iterator[Finding]:
+    texts = {history.alone.text.strip() for history in histories} - {""}
     # The requests' token limits differ, so one answer comes back at several lengths.
     distinct = [one for one in texts if not any(two.startswith(one) for two in texts - {one})]
-    batched = [(trial, one) for trial in trials for one in trial.batched]
-    adrift = [(trial, one) for trial, one in batched if one.outcome.kind == "adrift"]
+    batched = [(history, one) for history in histories for one in history.batched]
+    adrift = [(history, one) for history, one in batched if one.comparison.kind == "adrift"]
     if len(distinct) < _FEWEST_DISTINCT:
         what = "nearly the same" if distinct else "empty"
-        message = f"The answers to {len(trials)} different requests were {what}, so a mix-up in "
+        message = f"The answers to {len(histories)} different requests were {what}, so a mix-up in "
         hint = "Check the model's weights and chat template."
         yield _undecided("no-signal", message + "batching would not show.", hint)
-    elif unsteady := [(one, one.other_alone) for one in trials if one.other_alone]:
-        trial, again = unsteady[0]
+    elif unsteady := [(one, one.other_alone) for one in histories if one.other_alone]:
+        history, again = unsteady[0]
         lines = [
-            f"Batching cannot be judged: {len(unsteady)} of {len(trials)} requests got different "
-            "answers even when asked alone, at temperature 0.",
-            *_side_by_side(("first", trial.alone.text), ("again", again.text)),
+            f"Batching cannot be judged: {len(unsteady)} of {len(histories)} requests got "
+            "different answers even when asked alone, at temperature 0.",
+            *_side_by_side(("first", history.alone.text), ("again", again.text)),
         ]
         hint = (
             "Run it again with no other traffic and with greedy sampling allowed. If it persists, "
             "an answer may depend on its batch slot, which is a fault of the server."
         )
         yield _undecided("not-repeatable", "\n".join(lines), hint)
-    elif most_at_once(trials) < 2:
-        yield _no_overlap(trials)
-    elif not _tolerated(trials):
-        doubtful = _doubtful(trials)
+    elif most_at_once(histories) < 2:
+        yield _no_overlap(histories)
+    elif not _tolerated(histories):
+        doubtful = _doubtful(histories)
         lines = [
-            f"Batching changed the answers to {len(doubtful)} of {len(trials)} requests: more than "
-            "near ties would explain, but too irregularly to prove a fault.",
+            f"Batching changed the answers to {len(doubtful)} of {len(histories)} requests: "
+            "more than near ties would explain, but too irregularly to prove a fault.",
             *_example(doubtful[0], doubtful[0].having(*_DOUBTS)[0]),
         ]
         yield _undecided("unclear", "\n".join(lines), _CLEARER)
@@ -148,8 +159,8 @@ def _obstacles(trials: Sequence[Trial]) -> Iterator[Finding]:
         yield _undecided("unclear", "\n".join(lines), _CLEARER)
 
 
-def _no_overlap(trials: Sequence[Trial]) -> Finding:
-    if 2 * sum(can_interleave(trial.alone) for trial in trials) < len(trials):
+def _no_overlap(histories: Sequence[RequestHistory]) -> Finding:
+    if 2 * sum(can_interleave(history.alone) for history in histories) < len(histories):
         message = (
             "Batching cannot be shown: even alone, the answers came in too few pieces to tell "
             "whether the server works on requests together."
@@ -164,12 +175,12 @@ def _no_overlap(trials: Sequence[Trial]) -> Finding:
     return _undecided("no-overlap", message, hint)
 
 
-def _agreement(trials: Sequence[Trial]) -> Finding:
-    shared = [one for trial in trials for one in trial.batched if one.company > 1]
-    kinds = Counter(one.outcome.kind for one in shared)
+def _agreement(histories: Sequence[RequestHistory]) -> Finding:
+    shared = [one for history in histories for one in history.batched if one.company > 1]
+    kinds = Counter(one.comparison.kind for one in shared)
     message = (
         f"{kinds['same']} of {len(shared)} answers that overlapped in batching, up to "
-        f"{most_at_once(trials)} at once, are identical to the same request's answer alone."
+        f"{most_at_once(histories)} at once, are identical to the same request's answer alone."
     )
     if kinds["tie"]:
         message += f" {kinds['tie']} differ at a near tie (within {TIE_GAP} nats)."
@@ -177,40 +188,44 @@ def _agreement(trials: Sequence[Trial]) -> Finding:
         message += (
             f" {kinds['adrift']} differ only after the model lost its place, as it did alone."
         )
-    if known := sum(trial.request.answered_by(trial.alone.text) for trial in trials):
-        message += f" The model had the known answer to {known} of {len(trials)} requests alone."
+    if known := sum(history.request.answered_by(history.alone.text) for history in histories):
+        message += f" The model had the known answer to {known} of {len(histories)} requests alone."
     return Finding("inference.answers-agree", "ok", SUBJECT, message)
 
 
-def _caveats(trials: Sequence[Trial], batch_size: int, sees_images: bool) -> Iterator[Finding]:
-    if doubtful := _doubtful(trials):
+def _caveats(
+    histories: Sequence[RequestHistory], batch_size: int, sees_images: bool
+) -> Iterator[Finding]:
+    if doubtful := _doubtful(histories):
         lines = [
-            f"Batching changed the answer to {len(doubtful)} of {len(trials)} requests. That is "
+            f"Batching changed the answer to {len(doubtful)} of {len(histories)} requests. That is "
             "within the tolerance for near ties, and it did not come back with new prompts.",
             *_example(doubtful[0], doubtful[0].having(*_DOUBTS)[0]),
         ]
         yield Finding("inference.presumed-tie", "warning", SUBJECT, "\n".join(lines))
-    if (most := most_at_once(trials)) < batch_size:
+    if (most := most_at_once(histories)) < batch_size:
         message = f"At most {most} requests ran at once, so --batch-size {batch_size} is not shown."
         hint = "Compare it with the server's own batch size (vLLM: --max-num-seqs)."
         yield Finding("inference.smaller-batch", "warning", "--batch-size", message, hint)
-    images = [trial for trial in trials if trial.request.image]
+    images = [history for history in histories if history.request.image]
     if sees_images and images and most_at_once(images) < 2:
         message = "Batching was not exercised with images: none overlapped with another request."
         yield _undecided("no-image-overlap", message, "")
-    longest = max(trial.alone.prompt_tokens or trial.request.shape.length for trial in trials)
+    longest = max(
+        history.alone.prompt_tokens or history.request.shape.length for history in histories
+    )
     if longest <= LONG_PROMPT:
         message = f"Prompts over {LONG_PROMPT} tokens were not checked: the server has no room."
         yield Finding("inference.long-prompts", "skipped", "--max-model-len", message)
 
 
-def _example(trial: Trial, batched: Batched) -> list[str]:
-    size = trial.request.shape.image
+def _example(history: RequestHistory, batched: BatchedAnswer) -> list[str]:
+    size = history.request.shape.image
     what = f"a {size[0]}x{size[1]} image" if size else "text"
     return [
-        f"Request {trial.request.number} ({what}) in a {batched.kind} batch; "
-        f"{batched.outcome.reason}:",
-        *_side_by_side(("alone", trial.alone.text), ("batch", batched.answer.text)),
+        f"Request {history.request.number} ({what}) in a {batched.kind} batch; "
+        f"{batched.comparison.reason}:",
+        *_side_by_side(("alone", history.alone.text), ("batch", batched.answer.text)),
     ]
 
 
@@ -221,3 +236,31 @@ def _side_by_side(*labelled: tuple[str, str]) -> list[str]:
     start = max(0, sum(shared) - 20)
     lead = "..." if start else ""
     return [f"  {label}: {lead + text[start : start + 52]!r}" for label, text in labelled]
+
+
+def explain_fault(fault: RequestFailed, step: str, *, has_answered: bool) -> Finding:
+    """An error where the server failed; undecided where the check could not get at it."""
+    message = f"A request to the server failed while {step}. It got {fault.detail}."
+
+    def undecided(id: str, hint: str, subject: str = "server") -> Finding:
+        return Finding(f"inference.{id}", "skipped", subject, message, hint, undecided=True)
+
+    if fault.status in (401, 403):
+        names = " or ".join(KEY_VARIABLES)
+        return undecided("unauthorised", f"Put its key in {names}; the first that is set is used.")
+    if fault.status == 429:
+        return undecided("rate-limited", "Run the check against the server itself, with no limit.")
+    if 300 <= fault.status < 400:
+        return undecided("redirected", "Give --url the final address: redirects are not followed.")
+    if not has_answered:
+        if fault.kind in ("unreachable", "stalled") or fault.status in (502, 503, 504):
+            return undecided(
+                "unreachable", "Check --url, and that the server has finished starting."
+            )
+        if fault.kind == "malformed" or fault.refusal:
+            return undecided("not-understood", "Check that --url is an OpenAI-compatible server.")
+    if fault.kind == "stalled":
+        return Finding("inference.hang", "error", "server", message, _SERVER_LOG)
+    if fault.kind == "status":
+        return Finding("inference.server-error", "error", "server", message, _SERVER_LOG)
+    return Finding("inference.crash", "error", "server", message, _SERVER_LOG)

@@ -1,4 +1,4 @@
-"""What is known about `--model`, from disk alone unless it is downloaded."""
+"""Finds the model that --model names, reads its config, and downloads it when asked."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.json import read_object, table
 from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.verify.device.recipes import Recipes, is_count
+from nxpatch.verify.compile.settings import KnownSettings, is_count
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.session import Session
 
@@ -24,7 +24,9 @@ _NOT_FOR_TINY = ("layer_types", "quantization_config", "auto_map", "_name_or_pat
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSource:
+    """The folder or hub id given as --model, with its config.json if that is on disk."""
+
     name: str  # a hub id, or an absolute path
     architecture: str  # empty where neither a config nor the name tells
     folder: Path | None = None  # where its config.json is
@@ -75,7 +77,7 @@ class Model:
         return float(size[1]) if size else 0
 
 
-def find_model(given: str, recipes: Recipes) -> Model:
+def find_model(given: str, known: KnownSettings) -> ModelSource:
     """A folder, a hub model in the cache, or else what a hub id's words say."""
     path = Path(os.path.abspath(os.path.expanduser(given)))
     if given and os.path.exists(path):
@@ -86,11 +88,11 @@ def find_model(given: str, recipes: Recipes) -> Model:
         raise BadInput("model.not-found", "--model", message)
     if cached := _in_hub_cache(given):
         return _read(given, cached)
-    named = (entry.name for entry in recipes.architecture if re.search(entry.named, given.lower()))
-    return Model(given, next(named, ""))
+    named = (entry.name for entry in known.architecture if re.search(entry.named, given.lower()))
+    return ModelSource(given, next(named, ""))
 
 
-def download(model: Model, target: Target, session: Session, *, weights: bool) -> Model:
+def download(model: ModelSource, target: Target, session: Session, *, weights: bool) -> ModelSource:
     """Complete a hub model in the hub cache, with the target's own huggingface_hub."""
     if not model.on_hub or (model.folder and not weights):
         return model
@@ -104,27 +106,27 @@ def download(model: Model, target: Target, session: Session, *, weights: bool) -
     return _read(model.name, Path(result["folder"]))
 
 
-def tiny_config(model: Model, recipes: Recipes) -> dict[str, Any]:
+def tiny_config(model: ModelSource, known: KnownSettings) -> dict[str, Any]:
     """The model's own config.json where it is at hand, cut down to a few small layers."""
-    known = recipes.find_architecture(model.architecture)
-    if not known and not model.config:
+    architecture = known.find_architecture(model.architecture)
+    if not architecture and not model.config:
         message = f"--tiny downloads nothing, and the name {model.name} tells no architecture."
         hint = "Give --model a folder that holds the model's config.json."
         raise BadInput("model.unknown-architecture", "--model", message, hint)
     config = dict(model.config)
-    if known:
-        config |= {"architectures": [known.name], "model_type": known.model_type}
-    text = (table(config, "text_config") if model.vision else config) | recipes.tiny
+    if architecture:
+        config |= {"architectures": [architecture.name], "model_type": architecture.model_type}
+    text = (table(config, "text_config") if model.vision else config) | known.tiny
     text = {key: value for key, value in text.items() if key not in _NOT_FOR_TINY}
-    text |= (known.tiny if known else {}) | {"dtype": model.dtype}
-    if not (known and known.tiny_vision):
+    text |= (architecture.tiny if architecture else {}) | {"dtype": model.dtype}
+    if not (architecture and architecture.tiny_vision):
         return text
-    vision = table(config, "vision_config") | known.tiny_vision
+    vision = table(config, "vision_config") | architecture.tiny_vision
     config.pop("quantization_config", None)
     return config | {"text_config": text, "vision_config": vision}
 
 
-def _read(name: str, folder: Path) -> Model:
+def _read(name: str, folder: Path) -> ModelSource:
     file = folder / "config.json"
     if not os.path.isfile(file):
         message = f"{folder} is not a model folder: it has no config.json."
@@ -133,7 +135,7 @@ def _read(name: str, folder: Path) -> Model:
     names = config.get("architectures")
     if not (isinstance(names, list) and names and isinstance(names[0], str) and names[0]):
         raise BadInput("input.invalid", str(file), f"{file} names no `architectures`.")
-    return Model(name, names[0], folder, config)
+    return ModelSource(name, names[0], folder, config)
 
 
 def _in_hub_cache(repository: str) -> Path | None:

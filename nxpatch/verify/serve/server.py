@@ -15,16 +15,16 @@ from nxpatch.environment.artifacts import CONFIG
 from nxpatch.environment.interpreter import Target
 from nxpatch.report.errors import CannotTell, Stop
 from nxpatch.report.model import Finding, Report
-from nxpatch.verify.device.launch import (
+from nxpatch.verify.compile.settings import Launcher
+from nxpatch.verify.process import POLL_SECONDS, Process, ProcessFailed, supervised
+from nxpatch.verify.serve.command import (
     ARTIFACTS_VARIABLE,
     LOOPBACK,
-    Launch,
+    ServerSetup,
     serve_command,
     serve_variables,
     shell_lines,
 )
-from nxpatch.verify.device.recipes import Launcher
-from nxpatch.verify.process import POLL_SECONDS, Process, ProcessFailed, supervised
 from nxpatch.verify.session import Session
 
 _START_SECONDS = 3600  # unless --timeout says otherwise
@@ -32,7 +32,7 @@ _HEALTH_SECONDS = 1.0
 
 
 def serve_and_check(
-    launch: Launch,
+    setup: ServerSetup,
     launcher: Launcher,
     target: Target,
     session: Session,
@@ -40,18 +40,18 @@ def serve_and_check(
 ) -> Report:
     """`check` is given the server's URL. Whatever happens, the server is gone afterwards."""
     port = _free_port()
-    command = serve_command(launch, launcher, target.python, port)
-    variables = serve_variables(launch, launcher)
+    command = serve_command(setup, launcher, target.python, port)
+    variables = serve_variables(setup, launcher)
     session.log("serve.command").write_text(shell_lines(variables, command) + "\n", "utf-8")
     session.progress(f"waiting for vLLM to load the model (log: {session.log('serve.log')})")
     with (
-        _config_protected(launch.artifacts, session) as rewritten,
+        _config_protected(setup.artifacts, session) as rewritten,
         supervised(command, session, "serve", env=variables) as server,
     ):
         with server.log.open(encoding="utf-8", errors="replace") as log:
             watch = _RecompileWatch(log, rewritten)
             _wait_until_ready(server, port, watch, session)
-        message = f"vLLM loaded the artifacts in {launch.artifacts}, and did not recompile."
+        message = f"vLLM loaded the artifacts in {setup.artifacts}, and did not recompile."
         loaded = Finding("serve.loaded", "ok", "vllm", message)
         try:
             report = check(f"http://{LOOPBACK}:{port}")
@@ -66,7 +66,7 @@ def serve_and_check(
 
 
 class _RecompileWatch:
-    """The plugin only warns when it cannot load artifacts, and then compiles over them."""
+    """Notices when the plugin fails to load the artifacts and starts to compile over them."""
 
     def __init__(self, log: TextIO, rewritten: Callable[[], bool]) -> None:
         self._log, self._rewritten = log, rewritten
@@ -113,7 +113,7 @@ def _wait_until_ready(server: Process, port: int, watch: _RecompileWatch, sessio
 
 
 def _engine_died(port: int, session: Session) -> bool:
-    """The API process answers 500, or closes its port, for a while before it exits."""
+    """Asks /health, because vLLM's API process stays alive for a while after its engine dies."""
     return bool(session.remaining()) and _health(port, session) not in (200, None)
 
 

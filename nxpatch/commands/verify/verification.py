@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.files.text import AnyPath
 from nxpatch.report.errors import CannotTell, Stop
 from nxpatch.report.model import Finding, PatchStatus, Report, Table
-from nxpatch.verify.first_error import first_error
-from nxpatch.verify.process import ProcessFailed
+from nxpatch.verify.process import ProcessFailed, first_error
 from nxpatch.verify.session import Session
-
-EVIDENCE = {
-    "none": "none; no level was run",
-    "host": "host level: NxDI's batching code on the CPU; no compiler or device",
-    "compile": "compile level: the model was given to the compiler, and never run",
-    "serve": "serve level: this target's vLLM on this host's Neuron device",
-    "url": "url level: requests to a server; its stack was not looked at",
-}
 
 
 @dataclass
-class Run:
+class Verification:
+    """The findings and details that one run of verify has gathered so far."""
+
     level: str
     session: Session
     dry: bool
@@ -44,7 +37,7 @@ class Run:
     def gate(self, findings: Iterable[Finding]) -> None:
         """Add findings that `--ignore` can waive, and stop if any of the others fails.
 
-        What is undecided only warns: for a stack that is new, this run is the test.
+        An undecided finding becomes a warning, so that a stack too new to judge can be tried.
         """
         known = [
             replace(f, level="warning", undecided=False) if f.undecided else f for f in findings
@@ -75,9 +68,10 @@ class Run:
         message = failure.message + (quote and f"\n  {quote}") + f"\nFull log: {stop.log}"
         return [*before, *causes, replace(failure, message=message)]
 
-    def report(self) -> Report:
+    def report(self, evidence: Mapping[str, str]) -> Report:
+        """`evidence` has the words for each value that `self.evidence` can take."""
         logs = str(self.session.folder or "")
-        heading = f"evidence: {EVIDENCE[self.evidence]}" + (logs and f"\nlogs: {logs}")
+        heading = f"evidence: {evidence[self.evidence]}" + (logs and f"\nlogs: {logs}")
         details = {"level": self.level, "evidence": self.evidence, "dry_run": self.dry}
         return Report(
             "verify",
@@ -89,7 +83,7 @@ class Run:
         )
 
     def _waived_if_warning(self, finding: Finding) -> Finding:
-        # A level's own failure cannot be waived: the report would pass with nothing shown.
+        # Errors cannot be waived here, or a level that failed would be reported as passed.
         if finding.level != "warning":
             return finding
         return Report("verify", findings=[finding]).waiving(self.ignore).findings[0]

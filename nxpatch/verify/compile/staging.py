@@ -1,4 +1,4 @@
-"""Lets a compile fill a folder so that it never looks finished early, and nothing is replaced."""
+"""Moves a compile's files into the artifacts folder once it has finished, replacing nothing."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _publish(partial: Path, folder: Path) -> None:
     for file in filter(Path.is_file, partial.rglob("*")):
         with file.open("rb") as opened:
             os.fsync(opened.fileno())
-    # Nothing loads without the config, so it goes last.
+    # The config moves last, so that vLLM cannot load a half-moved folder.
     for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == CONFIG):
         entry.rename(folder / entry.name)
     partial.rmdir()

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nxpatch.verify.device.plan import LNC_VARIABLE, Plan
-from nxpatch.verify.device.recipes import Launcher
+from nxpatch.verify.compile.config import LNC_VARIABLE, CompileConfig
+from nxpatch.verify.compile.settings import Launcher
 
 ARTIFACTS_VARIABLE = "NEURON_COMPILED_ARTIFACTS"
 LOOPBACK = "127.0.0.1"
@@ -26,7 +26,9 @@ _WITHOUT_PLUGIN = {"VLLM_NEURON_FRAMEWORK": "neuronx-distributed-inference", "VL
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServerSetup:
+    """The model and artifacts that vLLM is started on."""
+
     model: str
     artifacts: Path
     text: Mapping[str, Any]  # the NeuronConfig of the artifacts
@@ -34,17 +36,17 @@ class Launch:
     override: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, plan: Plan, artifacts: Path) -> Launch:
-        model = str(plan.model.folder or plan.model.name)
-        return cls(model, artifacts, plan.text, plan.vision is not None, plan.override)
+    def of(cls, config: CompileConfig, artifacts: Path) -> ServerSetup:
+        model = str(config.model.folder or config.model.name)
+        return cls(model, artifacts, config.text, config.vision is not None, config.override)
 
 
-def serve_command(launch: Launch, launcher: Launcher, python: Path, port: int) -> list[str]:
-    text = launch.text
+def serve_command(setup: ServerSetup, launcher: Launcher, python: Path, port: int) -> list[str]:
+    text = setup.text
     if launcher.plugin:
-        start = ["vllm.entrypoints.cli.main", "serve", launch.model]
+        start = ["vllm.entrypoints.cli.main", "serve", setup.model]
     else:
-        start = ["vllm.entrypoints.openai.api_server", "--model", launch.model]
+        start = ["vllm.entrypoints.openai.api_server", "--model", setup.model]
     options = {
         "--host": LOOPBACK,
         "--port": port,
@@ -54,13 +56,13 @@ def serve_command(launch: Launch, launcher: Launcher, python: Path, port: int) -
         "--dtype": text.get("torch_dtype") or "auto",
     }
     words = [str(word) for pair in options.items() for word in pair]
-    rest = [*_caching(text, launcher), *launcher.flags, *_neuron_config(launch, launcher)]
+    rest = [*_caching(text, launcher), *launcher.flags, *_neuron_config(setup, launcher)]
     return [str(python), "-m", *start, *words, *rest]
 
 
-def serve_variables(launch: Launch, launcher: Launcher) -> dict[str, str]:
-    variables = {ARTIFACTS_VARIABLE: str(launch.artifacts)}
-    if lnc := launch.text.get("logical_nc_config"):
+def serve_variables(setup: ServerSetup, launcher: Launcher) -> dict[str, str]:
+    variables = {ARTIFACTS_VARIABLE: str(setup.artifacts)}
+    if lnc := setup.text.get("logical_nc_config"):
         variables[LNC_VARIABLE] = str(lnc)
     return variables | _PRIVATE | ({} if launcher.plugin else _WITHOUT_PLUGIN)
 
@@ -86,15 +88,15 @@ def _caching(text: Mapping[str, Any], launcher: Launcher) -> list[str]:
         return [*words, "--num-gpu-blocks-override", str(blocks)]
     if blocks == text["seq_len"] // size * text["batch_size"]:  # the plugin's own choice
         return words
-    return [*words, "--num-gpu-blocks-override", str(blocks - 1)]  # it adds a null block
+    return [*words, "--num-gpu-blocks-override", str(blocks - 1)]  # the plugin adds one block
 
 
-def _neuron_config(launch: Launch, launcher: Launcher) -> list[str]:
+def _neuron_config(setup: ServerSetup, launcher: Launcher) -> list[str]:
     if not launcher.plugin:
-        return ["--override-neuron-config", json.dumps(launch.override)] if launch.override else []
-    config: dict[str, Any] = {"override_neuron_config": launch.override} if launch.override else {}
-    longest_prompt = launch.text.get("max_context_length") or launch.text["seq_len"]
-    # Without it a long prompt kills the engine; with a vision model the plugin rejects it.
-    if longest_prompt < launch.text["seq_len"] and not launch.vision:
+        return ["--override-neuron-config", json.dumps(setup.override)] if setup.override else []
+    config: dict[str, Any] = {"override_neuron_config": setup.override} if setup.override else {}
+    longest_prompt = setup.text.get("max_context_length") or setup.text["seq_len"]
+    # Without max_prompt_length a long prompt kills the engine, but vision models reject the key.
+    if longest_prompt < setup.text["seq_len"] and not setup.vision:
         config["max_prompt_length"] = longest_prompt
     return ["--additional-config", json.dumps(config)] if config else []

@@ -1,37 +1,40 @@
-"""Says what is known to go wrong with a plan, before an hour is spent on it."""
+"""Says what is known to go wrong with a config, before an hour is spent on compiling it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from nxpatch.environment.stack import Host
 from nxpatch.report.model import Finding
-from nxpatch.verify.device.plan import Plan
-from nxpatch.verify.device.recipes import Recipes
+from nxpatch.verify.compile.config import CompileConfig
+from nxpatch.verify.compile.settings import KnownSettings
 
 
-def judge_plan(plan: Plan) -> Iterator[Finding]:
-    instance, model, settings = plan.instance, plan.model, plan.settings
+def judge_config(config: CompileConfig, linted: Collection[str]) -> Iterator[Finding]:
+    """`linted` holds the ids of lint's findings on the launch that would serve the result."""
+    instance, model, settings = config.instance, config.model, config.settings
     if settings.known_good:
         yield Finding("compile.settings", "info", "settings", f"Settings from {settings.source}.")
     else:
         what = f"{model.architecture or model.name} on {instance.family}"
         message = f"No known-good settings for {what}, so these are {settings.source}."
         yield Finding("compile.settings", "info", "settings", message)
-    if plan.lnc not in instance.lnc:
+    # lint decides these two. They are worded again here, because verify has other flags than vLLM.
+    if "launch.lnc-variable" in linted or "launch.lnc-value" in linted:
         allowed = " or ".join(map(str, instance.lnc))
-        message = f"LNC is {plan.lnc}, but {instance.name} runs only LNC {allowed}."
+        message = f"LNC is {config.lnc}, but {instance.name} runs only LNC {allowed}."
         yield Finding("compile.wrong-lnc", "error", "--lnc", message)
-    elif instance.cores and plan.text["tp_degree"] > (cores := instance.cores // plan.lnc):
+    elif "launch.too-few-cores" in linted:
+        cores = (instance.cores or 0) // config.lnc
         message = (
-            f"TP {plan.text['tp_degree']} needs as many NeuronCores, "
-            f"and {instance.name} has {cores} at LNC {plan.lnc}."
+            f"TP {config.text['tp_degree']} needs as many NeuronCores, "
+            f"and {instance.name} has {cores} at LNC {config.lnc}."
         )
         hint = f"Give --tp-degree {cores}, or a larger --instance."
         yield Finding("compile.too-few-cores", "error", "--tp-degree", message, hint)
-    if not plan.tiny and 0 < model.longest < plan.text["seq_len"]:
+    if not config.tiny and 0 < model.longest < config.text["seq_len"]:
         message = (
-            f"The length is {plan.text['seq_len']}, and vLLM refuses to serve {model.name} "
+            f"The length is {config.text['seq_len']}, and vLLM refuses to serve {model.name} "
             f"beyond the {model.longest} positions of its config.json."
         )
         hint = f"Give --max-model-len {model.longest} or less."
@@ -39,21 +42,21 @@ def judge_plan(plan: Plan) -> Iterator[Finding]:
     if not model.architecture:
         message = f"The config of {model.name} is not on disk, so this assumes a text-only model."
         yield Finding("model.assumed", "info", "--model", message)
-    if not (plan.tiny or model.on_hub or model.has_weights):
+    if not (config.tiny or model.on_hub or model.has_weights):
         message = f"{model.name} holds no weights. The artifacts will look for them there."
         yield Finding("model.no-weights", "warning", "--model", message)
 
 
-def judge_memory(plan: Plan, host: Host, recipes: Recipes) -> Iterator[Finding]:
-    """It is the host that compiles that needs the memory, not the one that will serve."""
-    if plan.tiny or host.memory_gib is None:
+def judge_memory(config: CompileConfig, host: Host, known: KnownSettings) -> Iterator[Finding]:
+    """Judges this host's memory, since the compile runs here and not on the serving instance."""
+    if config.tiny or host.memory_gib is None:
         return
-    for limit in recipes.memory_limit:
-        same = limit.architecture == plan.model.architecture
-        large = plan.model.billions >= limit.from_billions
+    for limit in known.memory_limit:
+        same = limit.architecture == config.model.architecture
+        large = config.model.billions >= limit.from_billions
         if same and large and host.memory_gib <= limit.fails_at_gib:
             message = (
-                f"Compiling {plan.model.name} runs out of memory on a {limit.fails_at_gib:g} GiB "
+                f"Compiling {config.model.name} runs out of memory on a {limit.fails_at_gib:g} GiB "
                 f"host, and this one has {host.memory_gib:.1f} GiB."
             )
             hint = (

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.environment.instances import Instance, find_instance
+from nxpatch.environment.versions import satisfies
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath, display_name
 from nxpatch.files.toml import build, read_toml
@@ -15,7 +16,9 @@ from nxpatch.report.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompileSettings:
+    """One [[settings]] entry: how to compile some architectures for some instances."""
+
     source: str = ""
     known_good: bool = False  # someone has reported that they work
     architectures: list[str] = field(default_factory=list)  # none means all
@@ -38,7 +41,7 @@ class Settings:
         names = {name.lower() for name in self.architectures or [architecture]}
         return architecture.lower() in names and bool(places & {instance.name, instance.family})
 
-    def under(self, later: Settings) -> Settings:
+    def under(self, later: CompileSettings) -> CompileSettings:
         return replace(
             later,
             tp_degree=later.tp_degree or self.tp_degree,
@@ -52,6 +55,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class MemoryLimit:
+    """A size of model whose compile is known to run a host out of memory."""
+
     architecture: str
     from_billions: float
     fails_at_gib: float
@@ -61,6 +66,8 @@ class MemoryLimit:
 
 @dataclass(frozen=True)
 class Architecture:
+    """A model architecture that verify knows by name and can make a tiny model of."""
+
     name: str
     model_type: str
     named: str
@@ -70,26 +77,33 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Launcher:
+    """How a range of vLLM versions is started on Neuron."""
+
     vllm: str  # a version range
     plugin: bool
     flags: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Recipes:
+class KnownSettings:
+    """The contents of data/verify.toml, with a team's own settings added."""
+
     platforms: dict[str, str]
-    settings: list[Settings]
+    settings: list[CompileSettings]
     memory_limit: list[MemoryLimit]
     architecture: list[Architecture]
     tiny: dict[str, Any]
     launcher: list[Launcher]
 
-    def settings_for(self, architecture: str, instance: Instance) -> Settings:
-        merged = Settings()
+    def settings_for(self, architecture: str, instance: Instance) -> CompileSettings:
+        merged = CompileSettings()
         for entry in self.settings:
             if entry.applies_to(architecture, instance):
                 merged = merged.under(entry)
         return merged
+
+    def launcher_for(self, vllm: str) -> Launcher | None:
+        return next((entry for entry in self.launcher if satisfies(vllm, entry.vllm)), None)
 
     def find_architecture(self, name: str) -> Architecture | None:
         return next((entry for entry in self.architecture if entry.name == name), None)
@@ -97,24 +111,24 @@ class Recipes:
 
 @dataclass(frozen=True)
 class _TeamFile:
-    settings: list[Settings]
+    settings: list[CompileSettings]
 
 
 def is_count(value: object) -> bool:
     return type(value) is int and value > 0
 
 
-def load_recipes(team_files: Iterable[AnyPath] = ()) -> Recipes:
-    recipes = build(Recipes, read_toml(bundled("data/verify.toml")), "verify.toml")
+def load_settings(team_files: Iterable[AnyPath] = ()) -> KnownSettings:
+    known = build(KnownSettings, read_toml(bundled("data/verify.toml")), "verify.toml")
     for path in team_files:
         name = display_name(path)
         for entry in build(_TeamFile, read_toml(path), name).settings:
             _check_instances(entry, name)
-            recipes.settings.append(replace(entry, source=entry.source or name, known_good=True))
-    return recipes
+            known.settings.append(replace(entry, source=entry.source or name, known_good=True))
+    return known
 
 
-def _check_instances(entry: Settings, file: str) -> None:
+def _check_instances(entry: CompileSettings, file: str) -> None:
     try:
         for name in entry.instances:
             find_instance(name)

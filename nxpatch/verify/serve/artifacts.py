@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from nxpatch.environment.artifacts import Artifacts, Stamp
-from nxpatch.environment.instances import family_of
 from nxpatch.environment.stack import is_system_package
 from nxpatch.report.model import Finding
-from nxpatch.verify.device.compile import Provenance
-from nxpatch.verify.device.model import Model
-from nxpatch.verify.device.plan import CONFIG_KEYS, Choices, flag_for
-from nxpatch.verify.device.recipes import is_count
+from nxpatch.verify.compile.compiler import Provenance
+from nxpatch.verify.compile.config import CONFIG_KEYS, CompileOptions, flag_for
+from nxpatch.verify.compile.model import ModelSource
+from nxpatch.verify.compile.settings import is_count
 
 _FLAG = "--artifacts"
 _RECOMPILE = "Give --artifacts a new folder, to compile again."
@@ -38,8 +37,14 @@ def unusable(artifacts: Artifacts) -> list[Finding]:
 
 
 def judge_fit(
-    artifacts: Artifacts, choices: Choices, instance: str, provenance: Provenance
+    artifacts: Artifacts,
+    choices: CompileOptions,
+    instance: str,
+    provenance: Provenance,
+    linted: Collection[str],
 ) -> Iterator[Finding]:
+    """`linted` holds the ids of lint's findings on the launch that would serve them."""
+    # That launch takes its values from the artifacts, so lint never sees these flags of verify.
     for name, (key, *_) in CONFIG_KEYS.items():
         wanted, found = getattr(choices, name), artifacts.text.get(key)
         if wanted and wanted != found:
@@ -50,13 +55,17 @@ def judge_fit(
         message = f"{flag} has no effect, because the artifacts are already compiled."
         yield Finding("artifacts.overrides-ignored", "warning", flag, message, _RECOMPILE)
     if artifacts.stamp:
-        yield from _judge_stamp(artifacts.stamp, instance, provenance)
+        if "launch.artifacts-target" in linted:
+            target = artifacts.stamp.target
+            message = f"The artifacts were compiled for {target}, and this is {instance}."
+            yield Finding("artifacts.wrong-target", "error", _FLAG, message, _RECOMPILE)
+        yield from _judge_stamp(artifacts.stamp, provenance)
     else:
         message = "The artifacts have no stamp, so what they were compiled with was not checked."
         yield Finding("artifacts.no-stamp", "skipped", _FLAG, message)
 
 
-def judge_model(artifacts: Artifacts, model: Model) -> Iterator[Finding]:
+def judge_model(artifacts: Artifacts, model: ModelSource) -> Iterator[Finding]:
     kind, weights = model.config.get("model_type"), artifacts.weights_path
     if kind and artifacts.model_type and kind != artifacts.model_type:
         message = f"{model.name} is a {kind} model, but the artifacts are {artifacts.model_type}."
@@ -74,10 +83,7 @@ def prefill_buckets(text: Mapping[str, Any], stamp: Stamp | None) -> list[int]:
     return list(filter(is_count, stated)) if isinstance(stated, list) else []
 
 
-def _judge_stamp(stamp: Stamp, instance: str, now: Provenance) -> Iterator[Finding]:
-    if instance and family_of(instance) != stamp.target:
-        message = f"The artifacts were compiled for {stamp.target}, and this is {instance}."
-        yield Finding("artifacts.wrong-target", "error", _FLAG, message, _RECOMPILE)
+def _judge_stamp(stamp: Stamp, now: Provenance) -> Iterator[Finding]:
     for name, version in stamp.packages.items():
         # A bake host's driver and runtime take no part in the compile.
         if not is_system_package(name) and now.packages.get(name, version) != version:

@@ -1,4 +1,4 @@
-"""Decides what to compile: the settings, and the NxDI config that vllm-neuron makes of them."""
+"""Builds the NxDI config to compile, from the known settings, the flags and --neuron-config."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nxpatch.environment.instances import Instance
+from nxpatch.files.json import parse_object, read_object
+from nxpatch.files.text import AnyPath
 from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.verify.device.model import QWEN3_VL, Model, tiny_config
-from nxpatch.verify.device.overrides import FLAG, TEXT, VISION, invalid, split
-from nxpatch.verify.device.recipes import Recipes, Settings, is_count
+from nxpatch.verify.compile.model import QWEN3_VL, ModelSource, tiny_config
+from nxpatch.verify.compile.settings import CompileSettings, KnownSettings, is_count
 
 DEFAULT_BATCH_SIZE = 4
 LNC_VARIABLE = "NEURON_LOGICAL_NC_CONFIG"
@@ -35,11 +36,14 @@ _UNSUPPORTED = (
     "enable_eagle_speculation",
     "lora_config",
 )
+CONFIG_FLAG = "--neuron-config"
+TEXT, VISION = "text_neuron_config", "vision_neuron_config"
+Overrides = Mapping[str, Any] | AnyPath
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What the user asked for; None leaves it to the settings."""
+class CompileOptions:
+    """The compile flags that the user gave; None leaves a value to the settings."""
 
     batch_size: int | None = None
     tp_degree: int | None = None
@@ -51,11 +55,13 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Plan:
-    model: Model
+class CompileConfig:
+    """Everything that decides what NxDI compiles: the model, the instance and NeuronConfig."""
+
+    model: ModelSource
     instance: Instance
     platform: str
-    settings: Settings
+    settings: CompileSettings
     lnc: int
     text: Mapping[str, Any]  # the arguments of NeuronConfig
     vision: Mapping[str, Any] | None
@@ -63,10 +69,12 @@ class Plan:
     tiny: Mapping[str, Any] | None  # the config.json of the model that stands in
 
 
-def make_plan(model: Model, instance: Instance, recipes: Recipes, choices: Choices) -> Plan:
-    _check_supported(model, instance, recipes)
-    settings = recipes.settings_for(model.architecture, instance)
-    own_text, own_vision = split(choices.overrides, vision=model.vision)
+def make_config(
+    model: ModelSource, instance: Instance, known: KnownSettings, choices: CompileOptions
+) -> CompileConfig:
+    _check_supported(model, instance, known)
+    settings = known.settings_for(model.architecture, instance)
+    own_text, own_vision = _split_overrides(choices.overrides, vision=model.vision)
     text, vision = settings.text | own_text, settings.vision | own_vision
 
     batch = _agreed("batch_size", choices.batch_size or DEFAULT_BATCH_SIZE, text)
@@ -93,16 +101,16 @@ def make_plan(model: Model, instance: Instance, recipes: Recipes, choices: Choic
         derived_vision["buckets"] = _buckets(settings.buckets, vision, "seq_len", length)
     text, vision = text | _unset(derived_text, text), vision | _unset(derived_vision, vision)
     base = _plugin_defaults(batch, tp_degree, length, text.get("torch_dtype", model.dtype))
-    return Plan(
+    return CompileConfig(
         model,
         instance,
-        recipes.platforms[instance.family],
+        known.platforms[instance.family],
         settings,
         lnc,
         text=base | text,
         vision=base | vision if model.vision else None,
         override={TEXT: text, VISION: vision} if model.vision else text,
-        tiny=tiny_config(model, recipes) if choices.tiny else None,
+        tiny=tiny_config(model, known) if choices.tiny else None,
     )
 
 
@@ -132,8 +140,8 @@ def _plugin_defaults(batch: int, tp_degree: int, length: int, dtype: str) -> dic
     }
 
 
-def _check_supported(model: Model, instance: Instance, recipes: Recipes) -> None:
-    if instance.family not in recipes.platforms:
+def _check_supported(model: ModelSource, instance: Instance, known: KnownSettings) -> None:
+    if instance.family not in known.platforms:
         message = f"NxDI does not compile for {instance.family}."
         raise BadInput("instance.unsupported", "--instance", message)
     if model.vision and model.architecture != QWEN3_VL:
@@ -148,8 +156,8 @@ def _agreed(name: str, chosen: int | None, text: Mapping[str, Any]) -> int:
     for key in (key for key in CONFIG_KEYS[name] if key in text):
         value = _count(text, key, 0)
         if chosen and value != chosen:
-            message = f"{FLAG} sets {key} to {value}, but {origin} is {chosen}."
-            raise invalid(message, f"Take {key} out, or give {flag_for(name)} {value}.")
+            message = f"{CONFIG_FLAG} sets {key} to {value}, but {origin} is {chosen}."
+            raise _invalid(message, f"Take {key} out, or give {flag_for(name)} {value}.")
         origin, chosen = origin if chosen else key, value
     return chosen or 0
 
@@ -157,11 +165,13 @@ def _agreed(name: str, chosen: int | None, text: Mapping[str, Any]) -> int:
 def _check_keys(text: Mapping[str, Any], batch: int) -> None:
     for key in (key for key in _UNSUPPORTED if text.get(key)):
         hint = "Let vLLM compile it, start the server yourself, and use --url."
-        raise invalid(f"{FLAG} sets {key}, which verify cannot compile with.", hint)
+        raise _invalid(f"{CONFIG_FLAG} sets {key}, which verify cannot compile with.", hint)
     if batch > 1 and not text.get("is_continuous_batching", True):
-        raise invalid(f"{FLAG} turns is_continuous_batching off, which batch {batch} needs.")
+        raise _invalid(
+            f"{CONFIG_FLAG} turns is_continuous_batching off, which batch {batch} needs."
+        )
     if text.get("torch_dtype", _DTYPES[0]) not in _DTYPES:
-        raise invalid(f"In {FLAG}, torch_dtype must be one of {', '.join(_DTYPES)}.")
+        raise _invalid(f"In {CONFIG_FLAG}, torch_dtype must be one of {', '.join(_DTYPES)}.")
     _count(text, "max_context_length", 1)
 
 
@@ -169,12 +179,12 @@ def _check_switches(config: Mapping[str, Any]) -> None:
     for key, value in config.items():
         # NxDI would take the text "false" for true.
         if isinstance(value, str) and value.lower() in ("true", "false", ""):
-            raise invalid(f"{key} is the text {value!r}.", "Write true or false, without quotes.")
+            raise _invalid(f"{key} is the text {value!r}.", "Write true or false, without quotes.")
 
 
 def _count(config: Mapping[str, Any], key: str, default: int) -> int:
     if key in config and not is_count(config[key]):
-        raise invalid(f"In {FLAG}, {key} must be a whole number, 1 or more.")
+        raise _invalid(f"In {CONFIG_FLAG}, {key} must be a whole number, 1 or more.")
     return int(config.get(key, default))
 
 
@@ -185,7 +195,7 @@ def _lnc_variable() -> int:
     return int(value or 0)
 
 
-def _default_length(model: Model, settings: Settings, tiny: bool) -> int:
+def _default_length(model: ModelSource, settings: CompileSettings, tiny: bool) -> int:
     limits = [settings.max_model_len, model.text_config.get("max_position_embeddings")]
     return _TINY_LENGTH if tiny else min(limit for limit in limits if limit and is_count(limit))
 
@@ -197,3 +207,48 @@ def _buckets(edges: Sequence[int], config: Mapping[str, Any], key: str, length: 
 
 def _unset(derived: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in derived.items() if key not in config}
+
+
+def read_overrides(given: Overrides | None) -> dict[str, Any]:
+    """From a mapping, JSON text or a JSON file, with or without vLLM's outer key."""
+    if given is None or isinstance(given, Mapping):
+        document = dict(given or {})
+    elif os.fspath(given).lstrip().startswith(("{", "[")):
+        document = parse_object(os.fspath(given), CONFIG_FLAG)
+    else:
+        document = read_object(given)
+    if "override_neuron_config" not in document:
+        return document
+    inner = _object(document, "override_neuron_config")
+    if document:
+        raise _invalid(f"{CONFIG_FLAG} has {min(document)!r} beside override_neuron_config.")
+    return inner
+
+
+def _split_overrides(
+    overrides: Mapping[str, Any], *, vision: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys for the text model and for the vision model."""
+    rest = dict(overrides)
+    if not vision:
+        if nested := rest.keys() & {TEXT, VISION}:
+            raise _invalid(f"{CONFIG_FLAG} has {min(nested)}, but this is a text-only model.")
+        return rest, {}
+    parts = _object(rest, TEXT), _object(rest, VISION)
+    if rest:
+        raise _invalid(
+            f"For a vision model, {CONFIG_FLAG} takes {min(rest)!r} inside {TEXT} or {VISION}."
+        )
+    return parts
+
+
+def _invalid(message: str, hint: str = "") -> BadInput:
+    return BadInput("compile.bad-config", CONFIG_FLAG, message, hint)
+
+
+def _object(document: dict[str, Any], key: str) -> dict[str, Any]:
+    """Takes the key out of the document."""
+    value = document.pop(key, {})
+    if not isinstance(value, Mapping):
+        raise _invalid(f"In {CONFIG_FLAG}, {key} must be a JSON object.")
+    return dict(value)

@@ -1,0 +1,78 @@
+"""The table of levels. A new level is one module beside this one, and one entry here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from nxpatch.commands.verify.compile import compile_level
+from nxpatch.commands.verify.host import host_level
+from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
+from nxpatch.commands.verify.serve import serve_level
+from nxpatch.commands.verify.url import url_level
+from nxpatch.commands.verify.verification import Verification
+
+
+@dataclass(frozen=True)
+class VerifyLevel:
+    """One way to verify: what it runs, which options it uses, and what its result proves."""
+
+    run: Callable[[Verification, VerifyOptions], None]
+    takes: Collection[str]  # an option that no level lists goes with every level
+    evidence: str  # for the report's first line
+    help: str = ""  # empty for a level that is chosen by a flag of its name, not by --level
+
+
+_TARGET = ("python", "instance")
+_BUILD = ("artifacts", "tp_degree", "lnc", "max_model_len", "neuron_config", "settings", "buckets")
+_ANSWERS = ("buckets", "min_speedup", "vision")
+
+DEFAULT_LEVEL = "host"
+LEVELS = {
+    "host": VerifyLevel(
+        host_level,
+        takes=_TARGET,
+        evidence="NxDI's batching code on the CPU; no compiler or device",
+        help="run NxDI's batching code on the CPU",
+    ),
+    "compile": VerifyLevel(
+        compile_level,
+        takes=(*_TARGET, *_BUILD, "tiny"),
+        evidence="the model was given to the compiler, and never run",
+        help="compile the model, with no device",
+    ),
+    "serve": VerifyLevel(
+        serve_level,
+        takes=(*_TARGET, *_BUILD, *_ANSWERS),
+        evidence="this target's vLLM on this host's Neuron device",
+        help="start vLLM on the device and check its answers",
+    ),
+    "url": VerifyLevel(
+        url_level,
+        takes=_ANSWERS,
+        evidence="requests to a server; its stack was not looked at",
+    ),
+}
+LEVEL_CHOICES = [name for name, level in LEVELS.items() if level.help]
+EVIDENCE = {
+    "none": "none; no level was run",
+    **{name: f"{name} level: {level.evidence}" for name, level in LEVELS.items()},
+}
+
+
+def choose_level(level: str | None, url: str | None) -> str:
+    if level not in (None, *LEVEL_CHOICES):
+        raise wrong_usage("level", f"must be one of {', '.join(LEVEL_CHOICES)}")
+    if url is not None and level not in (None, "serve"):
+        raise wrong_usage("url", f"checks a running server, so it does not go with --level {level}")
+    return "url" if url is not None else level or DEFAULT_LEVEL
+
+
+def refuse_unused(level: str, options: VerifyOptions) -> None:
+    """An option such as --min-speedup would seem to have passed if the level ignored it."""
+    for name, value in vars(options).items():
+        given = value is not None if name == "vision" else value
+        takers = [other for other in LEVELS if name in LEVELS[other].takes]
+        if given and takers and level not in takers:
+            flags = [f"--level {one}" if one in LEVEL_CHOICES else f"--{one}" for one in takers]
+            raise wrong_usage(name, f"goes only with {' or '.join(flags)}")

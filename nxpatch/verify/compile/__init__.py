@@ -1,0 +1,1 @@
+"""The compile level: chooses a model's config, and gives it to the target's NxDI."""

@@ -1,0 +1,136 @@
+"""Compiles a config with the target's NxDI, and stamps the result."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nxpatch import __version__
+from nxpatch.environment.artifacts import STAMP, Stamp, read_artifacts
+from nxpatch.environment.interpreter import Target
+from nxpatch.environment.stack import NXDI
+from nxpatch.files.cache import cache_folder
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
+from nxpatch.verify.compile.config import CONFIG_FLAG, LNC_VARIABLE, CompileConfig
+from nxpatch.verify.compile.staging import staged
+from nxpatch.verify.payload import run_payload
+from nxpatch.verify.process import ProcessFailed
+from nxpatch.verify.session import Session
+
+SCRIPT = "compile_model.py"
+
+_KEPT_FROM_COMPILER = (".txt", ".log", ".json")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The package versions and patched files that a compile is made with."""
+
+    packages: dict[str, str]
+    patches: dict[str, dict[str, str | None]]
+
+
+def default_folder(config: CompileConfig, provenance: Provenance) -> Path:
+    """A folder named for the config and stack, so that a later serve finds this compile."""
+    work = [config.model.name, config.platform, config.text, config.vision, vars(provenance)]
+    digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:8]
+    name = re.sub(r"[^\w.-]", "-", Path(config.model.name).name)
+    batch = config.text["batch_size"]
+    return cache_folder() / "artifacts" / f"{name}-{config.instance.family}-b{batch}-{digest}"
+
+
+def compile_request(config: CompileConfig, folder: Path | str) -> dict[str, Any]:
+    return {
+        "architecture": config.model.architecture,
+        "model": str(config.model.folder or config.model.name),
+        "tiny": config.tiny,
+        "output": str(folder),
+        "text": config.text,
+        "vision": config.vision,
+    }
+
+
+def compile_variables(config: CompileConfig, logs: Path) -> dict[str, str]:
+    return {
+        "NEURON_PLATFORM_TARGET_OVERRIDE": config.platform,
+        LNC_VARIABLE: str(config.lnc),
+        # NxD deletes this folder first, so each compile gets one of its own.
+        "BASE_COMPILE_WORK_DIR": f"{logs}/compiler/",
+        "HF_HUB_OFFLINE": "1",
+    }
+
+
+def compile_model(
+    config: CompileConfig, folder: Path, provenance: Provenance, target: Target, session: Session
+) -> list[Finding]:
+    """Returns warnings about the compile, and raises Stop if it fails."""
+    log = session.log("compile.log")
+    session.progress(f"compiling {describe(config)} (log: {log})")
+    with staged(folder) as partial:
+        request = compile_request(config, partial)
+        variables = compile_variables(config, log.parent)
+        result = run_payload(target, session, SCRIPT, request, name="compile", env=variables)
+        if "supported" in result:
+            message = f"This NxDI has no {config.model.architecture}, so vLLM cannot serve it."
+            hint = f"It has {', '.join(result['supported'])}."
+            raise Stop(Finding("compile.unsupported-model", "error", NXDI, message, hint))
+        _check_result(config, partial, log)
+        stamp = _stamp(config, provenance, result["buckets"])
+        (partial / STAMP).write_text(stamp.to_json(), encoding="utf-8")
+    for file in (log.parent / "compiler").rglob("*"):
+        if file.is_file() and file.suffix not in _KEPT_FROM_COMPILER:
+            file.unlink()
+    return list(_remarks(result))
+
+
+def describe(config: CompileConfig) -> str:
+    what = f"a tiny {config.model.architecture}" if config.tiny else config.model.name
+    text = config.text
+    return (
+        f"{what} for {config.instance.name} at batch {text['batch_size']}, "
+        f"TP {text['tp_degree']}, LNC {config.lnc}, length {text['seq_len']}"
+    )
+
+
+def _check_result(config: CompileConfig, folder: Path, log: Path) -> None:
+    artifacts = read_artifacts(folder)
+    batch = artifacts.text.get("batch_size")
+    if not artifacts.finished:
+        problem = artifacts.problem or f"It left no {' and no '.join(artifacts.missing)}."
+    elif batch != config.text["batch_size"]:
+        problem = f"It saved batch size {batch}, not {config.text['batch_size']}."
+    else:
+        return
+    message = f"NxDI's compile() returned, but did not do its work. {problem}"
+    raise ProcessFailed(Finding("compile.incomplete", "error", NXDI, message), log)
+
+
+def _stamp(config: CompileConfig, provenance: Provenance, buckets: dict[str, list[int]]) -> Stamp:
+    return Stamp(
+        nxpatch=__version__,
+        model=config.model.name,
+        tiny=config.tiny is not None,
+        instance=config.instance.name,
+        target=config.instance.family,
+        lnc=config.lnc,
+        tp_degree=config.text["tp_degree"],
+        batch_size=config.text["batch_size"],
+        max_model_len=config.text["seq_len"],
+        buckets=buckets,
+        packages=provenance.packages,
+        patches=provenance.patches,
+    )
+
+
+def _remarks(result: Mapping[str, Any]) -> Iterator[Finding]:
+    for keys in dict.fromkeys(result["ignored"]):
+        message = f"This NxDI does not know these keys, and ignored them: {keys}."
+        yield Finding(
+            "compile.ignored-keys", "warning", CONFIG_FLAG, message, "Check their spelling."
+        )

@@ -1,0 +1,1 @@
+"""The serve level: starts the target's vLLM on compiled artifacts."""
