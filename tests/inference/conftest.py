@@ -3,7 +3,10 @@ import pytest
 from nxpatch.verify.inference import throughput
 from nxpatch.verify.inference.address import KEY_VARIABLES
 from nxpatch.verify.inference.check import verify_server
+from nxpatch.verify.inference.traffic import Traffic
 from nxpatch.verify.session import Session
+
+_ASK = Traffic.ask
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +22,14 @@ def check(monkeypatch):
     monkeypatch.setattr(throughput, "REQUESTS_PER_STREAM", 1)
     monkeypatch.setattr(throughput, "timing_levels", lambda batch_size: [1, batch_size])
 
-    def run(server, *, path="", timeout=120, **options):
+    def run(server, *, path="", timeout=120, paced_alone=False, **options):
+        def ask(traffic, request):
+            # The server pauses so that streams can interleave, which one alone has no need to.
+            with monkeypatch.context() as patch:
+                patch.setattr(server.engine, "step_seconds", 0)
+                return _ASK(traffic, request)
+
+        monkeypatch.setattr(Traffic, "ask", _ASK if paced_alone else ask)
         options = {"model": None, "batch_size": 4, "min_speedup": None} | options
         with server:
             return verify_server(server.url + path, Session(timeout=timeout), **options)

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from nxpatch.verify.inference import rounds, verify_server
+from nxpatch.verify.inference import rounds
+from nxpatch.verify.inference.check import verify_server
 from nxpatch.verify.session import Session
 from tests.support import faulty_servers as faults
 from tests.support.cli import nxpatch

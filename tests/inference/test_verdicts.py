@@ -104,7 +104,9 @@ def test_a_flat_distribution_excuses_nothing(check):
 
 
 def test_a_server_that_serialises_is_unknown_and_misses_the_speedup(check):
-    assert outcome(check(Server(slots=1))) == ("unknown", ["no-overlap"])
+    report = check(Server(slots=1), paced_alone=True)
+    assert outcome(report) == ("unknown", ["no-overlap"])
+    assert "one by one" in message(report, "no-overlap")
     gated = check(Server(slots=1, max_model_len=100), min_speedup=50)
     assert outcome(gated) == ("fail", ["no-overlap", "too-slow"])
 
@@ -164,7 +166,7 @@ def test_a_lost_model_does_not_excuse_most_answers(check):
 
 
 def test_answers_too_short_to_interleave_are_not_blamed_on_the_batch_size(check):
-    report = check(Server(Scripted(lambda prompt: prompt.text.split()[:2])))
+    report = check(Server(Scripted(lambda prompt: prompt.text.split()[:2])), paced_alone=True)
     assert outcome(report) == ("unknown", ["no-overlap"])
     assert "too few pieces" in message(report, "no-overlap")
 
@@ -174,6 +176,6 @@ def test_a_server_that_does_not_stream_has_not_crashed(check):
         text = handler.body["messages"][0]["content"]
         handler.reply(200, {"choices": [{"message": {"content": str(text)[:200]}}]})
 
-    report = check(Server(handler=always(whole)))
+    report = check(Server(handler=always(whole)), paced_alone=True)
     assert outcome(report) == ("unknown", ["no-overlap"])
     assert "too few pieces" in message(report, "no-overlap")

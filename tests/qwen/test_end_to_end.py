@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cli import nxpatch
+from tests.support.device import hide_transformers
 from tests.support.standin import BASE, install_standin
 from tests.support.trees import FROM_SOURCE, VERSIONS, WHEELS, install_tree
 
@@ -45,7 +46,7 @@ def main_job(venv, run, failure, *apply_options):
 
 
 def test_on_the_standin(venv, run):
-    install_standin(venv)
+    install_standin(hide_transformers(venv))
     assert run("apply", BATCH).code == 1
     main_job(venv, run, "host.shapes", "--allow-untested")
 
@@ -57,7 +58,7 @@ def test_on_a_real_wheel(venv, run, name):
 
 
 def test_apply_verify_keeps_a_patch_that_works_on_an_untested_release(venv, run):
-    install_standin(venv, version="0.10.1")
+    install_standin(hide_transformers(venv), version="0.10.1")
     result = run("apply", BATCH, "--allow-untested", "--verify")
     assert result.code == 0
     assert result.findings("host.batching", "ok")
@@ -68,7 +69,9 @@ def test_apply_verify_reverts_a_patch_that_does_not(venv, run):
     # This release goes round the method that the patch overrides.
     direct = (BASE, "self._get_model_outputs(", "self._direct(")
     renamed = (BASE, "def _get_model_outputs", "def _direct")
-    stock = install_standin(venv, version="0.10.1", edits=[direct, renamed]).snapshot()
+    stock = install_standin(
+        hide_transformers(venv), version="0.10.1", edits=[direct, renamed]
+    ).snapshot()
     result = run("apply", BATCH, "--allow-untested", "--verify")
     assert result.code == 1
     assert result.findings("host.shapes", "error")

@@ -6,8 +6,10 @@ import pytest
 
 from nxpatch.commands.verify.command import verify
 from nxpatch.verify.host import schedules
+from tests.support.device import hide_transformers
 from tests.support.standin import BASE, BREAK_HOOK, MODELING, WRAPPER, install_standin
 from tests.support.trees import NXDI, install_tree
+from tests.support.venvs import Venv
 
 WRAPPERS = "models/qwen3_vl/wrappers.py"
 REMEMBER = "self.deltas[seq_ids] = delta"
@@ -17,6 +19,11 @@ RETURN = "        return self.model(*inputs)[slots]"
 @pytest.fixture(autouse=True)
 def few_schedules(monkeypatch):
     monkeypatch.setattr(schedules, "_RANDOM_SCHEDULES", 20)
+
+
+@pytest.fixture
+def venv(venv):
+    return hide_transformers(venv)
 
 
 def outcome(report):
@@ -158,7 +165,8 @@ def test_a_batch_size_past_the_limit_is_refused(venv):
 
 
 @pytest.mark.parametrize("nxdi", ["stand-in", "wheel-0.9"])
-def test_installed_neuron_packages_are_never_imported_and_nothing_is_written(venv, tmp_path, nxdi):
+def test_installed_neuron_packages_are_never_imported_and_nothing_is_written(tmp_path, nxdi):
+    venv = Venv(tmp_path / "venv")  # with the real transformers, which looks for those packages
     if nxdi == "stand-in":
         install_standin(venv, faults=[4])
     else:

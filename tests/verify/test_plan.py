@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from nxpatch.commands.lint import lint
 from nxpatch.commands.verify.command import verify
 from nxpatch.environment.instances import find_instance
 from nxpatch.verify.compile.config import CompileOptions, make_config
@@ -127,6 +128,37 @@ def test_what_the_instance_cannot_run_is_refused(dry, monkeypatch):
     assert dry(lnc=1).details["compile"]["environment"]["NEURON_LOGICAL_NC_CONFIG"] == "1"
 
 
+@pytest.mark.parametrize("versions", [SDK_2_28, {}], ids=["with vLLM", "without"])
+@pytest.mark.parametrize(
+    ("options", "id", "message"),
+    [
+        ({"tp_degree": 4}, "too-few-cores", "and inf2.8xlarge has 2 at LNC 1."),
+        ({"instance": "trn2.3xlarge", "tp_degree": 8}, "too-few-cores", "has 4 at LNC 2."),
+        ({"lnc": 2, "tp_degree": 4}, "wrong-lnc", "LNC is 2, but inf2.8xlarge runs only LNC 1."),
+        (
+            {"instance": "trn2", "model": TEXT, "neuron_config": {"logical_nc_config": 3}},
+            "wrong-lnc",
+            "runs only LNC 1 or 2.",
+        ),
+    ],
+)
+def test_what_lint_finds_keeps_the_ids_of_verify(dry, venv, versions, options, id, message):
+    report = dry(python=install_stack(venv, versions).root, **options)
+    [error] = [finding for finding in report.findings if finding.level == "error"]
+    assert error.id == f"compile.{id}"
+    assert error.message.endswith(message)
+
+
+def test_a_settings_file_of_format_1_still_counts_in_full(dry):
+    file = Path(__file__).with_name("samples") / "settings-format-1.toml"
+    report = dry(instance="trn2.48xlarge", settings=[file])
+    text, vision = config(report)["text"], config(report)["vision"]
+    keys = ("tp_degree", "logical_nc_config", "context_encoding_buckets", "attn_kernel_enabled")
+    assert [text[key] for key in keys] == [16, 1, [512, 2048, 4096], True]
+    assert vision["fused_qkv"] is False
+    assert "Settings from our load test." in [finding.message for finding in report.findings]
+
+
 @pytest.mark.parametrize(
     ("name", "architecture"),
     [
@@ -177,6 +209,8 @@ def test_each_vllm_gets_its_own_flags(dry, venv, vllm, plugin, has, lacks):
     command = dry(python=venv.root, level="serve", model=TEXT).details["serve"]["command"]
     assert set(has) <= set(command)
     assert lacks not in command
+    linted = lint(command=command, python=venv.root, instance="inf2.8xlarge", environ={})
+    assert (linted.exit_code, linted.details["launches"][0]["corrected"]) == (0, None)
 
 
 def test_a_printed_command_survives_the_shell():

@@ -102,7 +102,9 @@ def test_a_silent_recompile_fails_and_leaves_the_artifacts_whole(
 
 
 def test_the_timeout_stops_even_a_worker_that_ignores_sigterm(serving, pids):
-    result = serve([*serving, "--timeout", 5], "stubborn")
+    result = verify_on(
+        *serving, "--timeout", 600, host=INF2, env={"FAKE_VLLM": "stubborn"}, time_flies=True
+    )
     assert (result.code, result.only("verify.timeout")["subject"]) == (3, "--timeout")
     assert all_stopped(pids)
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from tests.support.cli import ROOT, Result, clean_env
-from tests.support.stacks import SDK_2_28, install_stack
+from tests.support.stacks import SDK_2_28, SYSTEM_2_28, install_stack
 from tests.support.standin import install_standin
 from tests.support.trees import NXDI
 
@@ -48,15 +48,24 @@ import json, sys
 import nxpatch.environment.live
 from nxpatch.cli.main import main
 from nxpatch.environment.stack import Host, Package
-from tests.support.stacks import SYSTEM_2_28
 
-facts = json.loads(sys.argv[1])
+facts, system = json.loads(sys.argv[1])
 nxpatch.environment.live.read_host = lambda root, instance: Host(
     **facts | {"instance": instance or facts["instance"]}
 )
-system = {name: Package(name, version) for name, version in SYSTEM_2_28.items()}
+system = {name: Package(name, version) for name, version in system.items()}
 nxpatch.environment.live.read_system_packages = lambda root: system if facts["devices"] else {}
 sys.exit(main(sys.argv[2:]))
+"""
+# The --timeout runs out as soon as the stand-in has started its processes, on any machine.
+_TIME_FLIES = """
+import os, pathlib, time, types
+import nxpatch.verify.session
+
+def monotonic(pids=pathlib.Path(os.environ["FAKE_PIDS"])):
+    return time.monotonic() + 1e6 * (pids.exists() and pids.read_text().endswith("\\n"))
+
+nxpatch.verify.session.time = types.SimpleNamespace(**vars(time) | {"monotonic": monotonic})
 """
 BAKE_HOST = {"instance": "", "devices": 0, "memory_gib": 124}
 INF2 = {"instance": "inf2.8xlarge", "devices": 1, "memory_gib": 124, "loaded_driver": "2.26.5.0"}
@@ -81,6 +90,12 @@ def install_fakes(venv, versions=SDK_2_28, *, faults=(), torch=False):
 _FAKE_TORCH = "bfloat16 = None\nmanual_seed = int\n"
 
 
+def hide_transformers(venv):
+    """Borrowing torch brings transformers too, which the stand-in NxDI would import for nothing."""
+    (venv.site / "transformers.py").touch()
+    return venv
+
+
 def write_model(folder, config=LLAMA, *, weights=True):
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
@@ -89,10 +104,19 @@ def write_model(folder, config=LLAMA, *, weights=True):
     return folder
 
 
-def start_verify(*words, host=BAKE_HOST, env=None):
+def start_verify(*words, host=BAKE_HOST, env=None, time_flies=False):
     unset = ("NEURON_COMPILED_ARTIFACTS", "NEURON_LOGICAL_NC_CONFIG")
     hub = {"HF_HUB_CACHE": Path(os.environ.get("NXPATCH_CACHE", os.devnull), "hub")}
-    command = [sys.executable, "-c", _ON_HOST, json.dumps(host), "verify", "--format", "json"]
+    script = _TIME_FLIES + _ON_HOST if time_flies else _ON_HOST
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        json.dumps([host, SYSTEM_2_28]),
+        "verify",
+        "--format",
+        "json",
+    ]
     return subprocess.Popen(
         [*command, *map(str, words)],
         stdout=subprocess.PIPE,

@@ -13,14 +13,14 @@ from openai_server import HashDecoder, Server
 # The engine's own child, which is in another process group and ignores SIGTERM if asked to.
 _ENGINE = """
 import os, signal, sys, time
+if sys.argv[1] == "stubborn":  # before the fork, so that it holds once the ids are written
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 worker = os.fork()
 if worker:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.setpgid(worker, worker)
     with open(os.environ["FAKE_PIDS"], "w") as record:
         print(os.getppid(), os.getpid(), worker, file=record)
-else:
-    os.setpgid(0, 0)
-    if sys.argv[1] == "stubborn":
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 time.sleep(600)
 """
 
