@@ -1,4 +1,4 @@
-"""Both levels on a real device. docs/verify.md says how to run these."""
+"""Both levels on a real device. CONTRIBUTING.md says how to run these."""
 
 import os
 import sys
