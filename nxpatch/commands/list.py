@@ -1,146 +1,20 @@
-"""Lists the patches that can be applied, and shows what one of them does."""
+"""Lists the patches that are applied or can be."""
 
 from __future__ import annotations
 
-import os
-import textwrap
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterable
 
+from nxpatch.commands.shared.listing import patch_states, patch_tables
 from nxpatch.commands.shared.reporting import open_target, reporting
-from nxpatch.commands.status import states, table
-from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
-from nxpatch.patching.download import is_url, public
-from nxpatch.patching.manifest import Change
-from nxpatch.patching.sources import Diff, Folder
-from nxpatch.patching.state import Inspection, inspect
-from nxpatch.patching.workspace import open_workspace
-from nxpatch.report.model import Finding, PatchStatus, Report
-
-Shown = tuple[list[str], dict[str, object]]
+from nxpatch.patching.state import inspect
+from nxpatch.report.model import Report
 
 
 @reporting("list")
 def list_patches(*, python: AnyPath | None = None, patch_dirs: Iterable[AnyPath] = ()) -> Report:
     inspection = inspect(open_target(python))
-    patches = states(inspection, Catalogue(patch_dirs))
-    sections = [table(patches)] if patches else []
-    return Report("list", findings=_unreadable(inspection), patches=patches, sections=sections)
-
-
-@reporting("show")
-def show(
-    patch: AnyPath,
-    *,
-    python: AnyPath | None = None,
-    package: str | None = None,
-    sha256: str | None = None,
-    patch_dirs: Iterable[AnyPath] = (),
-) -> Report:
-    target, name = open_target(python), os.fspath(patch)
-    catalogue = Catalogue(patch_dirs)
-    source = catalogue.find(name, sha256=sha256 or "", package=package or "")
-    inspection = inspect(target)
-    applied = {one.id: one for one in inspection.patches}
-    findings = _unreadable(inspection)
-    if source:
-        status = applied.get(source.id, PatchStatus(source.id, "not-applied", source.summary))
-    elif name in applied:
-        status = applied[name]
-    else:
-        raise catalogue.unknown(name, applied)
-    if isinstance(source, Folder):
-        sections, details = _folder(source)
-    elif source:
-        sections, details = _diff(source, target, findings)
-    else:
-        sections, details = _applied(name, target)
-    state = "unknown" if inspection.unreadable else status.state
-    title = _wrapped(f"{status.id} ({state}): {source.summary if source else status.summary}")
-    patches = [] if inspection.unreadable else [status]
-    return Report("show", "", findings, patches, details, [title, *sections])
-
-
-def _unreadable(inspection: Inspection) -> list[Finding]:
-    return list(inspection.findings) if inspection.unreadable else []
-
-
-def _folder(folder: Folder) -> Shown:
-    manifest = folder.manifest
-    facts = {
-        "origin": manifest.origin,
-        "upstream": manifest.upstream,
-        "requires": ", ".join(manifest.requires),
-        "conflicts": ", ".join(manifest.conflicts),
-    }
-    paragraphs = manifest.description.strip().split("\n\n")
-    sections = [_wrapped(one) if "\n " not in one else one for one in paragraphs]
-    sections.append("\n".join(_wrapped(text, label) for label, text in facts.items() if text))
-    changes = []
-    for package in manifest.package:
-        tested = ", ".join(one.name for one in package.baseline) or "no pinned baseline"
-        versions = "any version" if package.versions == "*" else package.versions
-        sections.append(_wrapped(f"{package.name} {versions}", "package"))
-        sections[-1] += "\n" + _wrapped(tested, "tested on")
-        changes += ["\n".join(_change(folder, change)) for change in package.change]
-    details: dict[str, Any] = asdict(manifest) | {"changes": "\n\n".join(changes)}
-    for change in (change for package in details["package"] for change in package["change"]):
-        change.update({key: public(change[key]) for key in ("diff", "file", "append")})
-    return sections + changes, details
-
-
-def _change(folder: Folder, change: Change) -> Iterator[str]:
-    kinds = {
-        "diff": change.diff and public(change.diff),
-        "write": change.file and change.path,
-        "append to": change.append and change.path,
-        "delete": change.delete and change.path,
-    }
-    yield from (f"{kind} {name}" for kind, name in kinds.items() if name)
-    if change.only_on:
-        yield _wrapped(", ".join(change.only_on), "only on")
-    if is_url(change.source):
-        yield f"  from   {public(change.source)}\n  sha256 {change.sha256}"
-    elif change.source:
-        data = folder.content(change)
-        text = f"({len(data):,} bytes)" if b"\0" in data else data.decode("utf-8-sig", "replace")
-        yield text.rstrip("\n") if change.diff else textwrap.indent(text, "+", bool).rstrip("\n")
-
-
-def _diff(diff: Diff, target: Target, findings: list[Finding]) -> Shown:
-    with open_workspace(target, read_only=True) as workspace:
-        patch, notes = diff.load(workspace.installs, workspace.patched)
-    findings += notes
-    files = {part.package: sorted({edit.path for edit in part.edits}) for part in patch.parts}
-    text = diff.data.decode("utf-8-sig", "replace")
-    sections = ["\n  ".join([f"changes in {package}:", *paths]) for package, paths in files.items()]
-    return [*sections, text], {"id": diff.id, "files": files, "changes": text}
-
-
-def _applied(id: str, target: Target) -> Shown:
-    from nxpatch.patching.unified import unified_diff
-
-    with open_workspace(target, read_only=True) as workspace:
-        stack = workspace.plan().stack
-        text = "".join(
-            unified_diff(layer.path, stack.saved(layer.before), stack.saved(layer.after))
-            for entry in stack.entries
-            for layer in entry.live
-            if entry.id == id
-        )
-    return [text], {"id": id, "changes": text}
-
-
-def _wrapped(text: str, label: str = "") -> str:
-    first = f"{label}:".ljust(11) if label else ""
-    return textwrap.fill(
-        " ".join(text.split()),
-        80,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    patches = patch_states(inspection, Catalogue(patch_dirs))
+    findings = inspection.findings if inspection.unreadable else []
+    return Report("list", findings=findings, patches=patches, sections=patch_tables(patches))

@@ -9,22 +9,28 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxpatch.commands.shared.changing import Progress, Run, flags, refuse
+from nxpatch.commands.shared.changing import ChangeRun, Progress, flags, refuse
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.environment.distributions import normalise
 from nxpatch.files.text import AnyPath
-from nxpatch.patching import authoring
-from nxpatch.patching.boundary import installed
-from nxpatch.patching.content import READABLE, File, hash_of
+from nxpatch.patching.authoring.edited import (
+    edited_paths,
+    is_candidate,
+    is_under,
+    present_files,
+    write_folder,
+)
+from nxpatch.patching.authoring.originals import Originals, write_snapshot
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.content import READABLE, File, Place, hash_of
+from nxpatch.patching.definition.manifest import FILE_NAME, check_id
+from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.patching.guards import syntax_errors
 from nxpatch.patching.installs import Install, top_level
-from nxpatch.patching.ledger import Place, stacks
-from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
-from nxpatch.patching.originals import Originals, write_snapshot
-from nxpatch.patching.plan import Plan
-from nxpatch.patching.record import Record
-from nxpatch.patching.sources import Folder
-from nxpatch.patching.syntax import syntax_errors
-from nxpatch.patching.workspace import Workspace
+from nxpatch.patching.plan.layers import layers_by_file
+from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.record import RecordFile
+from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, Report, indented
 
@@ -54,26 +60,23 @@ def new(
     words = ["new", id, *flags(package=package, into=into, summary=summary)]
     words += [word for one in sources for word in ("--original", str(one))]
     words += [word for one in chosen for word in ("--only", one)]
-    run = Run(target, words, progress=progress, ids=[id])
-
-    def work() -> None:
-        with run.workspace() as workspace:
-            _check_unused(id, folder, workspace)
-            install = installed(workspace.installs, normalise(package))
-            snapshot = [folder / _SNAPSHOT] if (folder / _SNAPSHOT).exists() else []
-            with contextlib.closing(Originals([*snapshot, *sources])) as found:
-                draft = _Draft(run, workspace, install, folder, found)
-                draft.check_only(chosen)
-                draft.warn_of_covered_edits(chosen)
-                if paths := draft.edited(chosen, compare=bool(snapshot or sources)):
-                    draft.finish(paths, summary or f"Local changes to {install.name}")
-                elif snapshot or sources:
-                    message = f"No file of {install.name} has been edited, so there is no patch."
-                    raise Stop(Finding("new.no-edits", "error", install.name, message))
-                else:
-                    draft.start()
-
-    return run.report(work)
+    run = ChangeRun(CommandLine(target, words), progress=progress, ids=[id])
+    with run.collecting_refusals(), run.workspace() as workspace:
+        _check_unused(id, folder, workspace)
+        install = workspace.installs.require(normalise(package))
+        snapshot = [folder / _SNAPSHOT] if (folder / _SNAPSHOT).exists() else []
+        with contextlib.closing(Originals([*snapshot, *sources])) as found:
+            patch = _NewPatch(run, workspace, install, folder, found)
+            patch.check_only(chosen)
+            patch.warn_of_covered_edits(chosen)
+            if paths := patch.edited(chosen, compare=bool(snapshot or sources)):
+                patch.finish(paths, summary or f"Local changes to {install.name}")
+            elif snapshot or sources:
+                message = f"No file of {install.name} has been edited, so there is no patch."
+                raise Stop(Finding("new.no-edits", "error", install.name, message))
+            else:
+                patch.start()
+    return run.report()
 
 
 def _check_unused(id: str, folder: Path, workspace: Workspace) -> None:
@@ -93,18 +96,20 @@ def _check_same(workspace: Workspace, plan: Plan) -> None:
 
 
 @dataclass
-class _Draft:
-    run: Run
+class _NewPatch:
+    """The patch that `new` is making from the edits to one package."""
+
+    run: ChangeRun
     workspace: Workspace
     install: Install
     folder: Path
     originals: Originals
 
     def __post_init__(self) -> None:
-        self._present = authoring.present_files(self.workspace.installs, self.install)
+        self._present = present_files(self.workspace.installs, self.install)
         self._beneath = {
-            place.path: stack
-            for place, stack in stacks(self.workspace.survey.entries).items()
+            place.path: layers
+            for place, layers in layers_by_file(self.workspace.survey.entries).items()
             if place.package == self.install.name
         }
         self._expected: dict[str, str] = {}
@@ -115,7 +120,7 @@ class _Draft:
         for one in only:
             # Without RECORD, a deleted file is not listed anywhere.
             deleted = record is None and self.install.root(top_level(one))
-            if not deleted and not any(authoring.is_under(path, one) for path in paths):
+            if not deleted and not any(is_under(path, one) for path in paths):
                 message = f"{self.install.name} has no file or folder {one}."
                 hint = "Give a path that starts at the import name, as pkg/module.py does."
                 raise BadInput("usage", "--only", message, hint)
@@ -125,11 +130,11 @@ class _Draft:
         stamp = self.workspace.ledger.stamps.get(self.install.name)
         if not (self._beneath and stamp and stamp.record):
             return
-        shipped = Record(self.workspace.saved(stamp.record))
+        shipped = RecordFile(self.workspace.saved(stamp.record))
         covered = {
-            path: [entry.id for entry, _ in stack]
-            for path, stack in self._beneath.items()
-            if stack[0][1].before != shipped.sha256(path) and authoring.is_candidate(path, only)
+            path: [entry.id for entry, _ in layers]
+            for path, layers in self._beneath.items()
+            if layers[0][1].before != shipped.sha256(path) and is_candidate(path, only)
         }
         if covered:
             ids = dict.fromkeys(id for ids in covered.values() for id in ids)
@@ -138,7 +143,7 @@ class _Draft:
                 + indented(sorted(covered))
             )
             hint = "To take them in, run this first:\n"
-            hint += self.run.target.command("revert", *ids)
+            hint += self.workspace.target.command("revert", *ids)
             self.run.findings.append(
                 Finding("new.left-out", "warning", self.install.name, message, hint)
             )
@@ -155,9 +160,9 @@ class _Draft:
                 raise BadInput("input.invalid", "--original", message)
         else:
             return []
-        known |= {path: stack[-1][1].after for path, stack in self._beneath.items()}
+        known |= {path: layers[-1][1].after for path, layers in self._beneath.items()}
         self._expected = {path: digest for path, digest in known.items() if digest}
-        return authoring.edited_paths(self.install, self._present, self._expected, only)
+        return edited_paths(self.install, self._present, self._expected, only)
 
     def start(self) -> None:
         install, run = self.install, self.run
@@ -165,7 +170,7 @@ class _Draft:
         write_snapshot(self.folder / _SNAPSHOT, self._present)
         roots = sorted({str(install.root(top_level(path))) for path in self._present})
         message = f"Saved {install.name} as it is now. Make your edits in:{indented(roots)}"
-        hint = f"Then run this again, to write the patch:\n{run.target.command(*run.words)}"
+        hint = f"Then run this again, to write the patch:\n{run.command.again()}"
         run.findings.append(Finding("new.started", "ok", run.ids[0], message, hint))
         if install.record is None:
             message = f"RECORD cannot say whether {install.name} has been edited already."
@@ -184,11 +189,11 @@ class _Draft:
         before = self._before(paths)
         edits = {place.path: (file, self.workspace.file(place)) for place, file in before.items()}
         sources = {path: new.data for path, (_, new) in edits.items() if new}
-        refuse(syntax_errors(self.run.target, sources))
+        refuse(syntax_errors(self.workspace.target, sources))
         requires = {entry.id: None for path in paths for entry, _ in self._beneath.get(path, ())}
         origin = f"Edits to an installed {install.name} {install.version}"
         head = {"id": id, "summary": summary, "origin": origin, "requires": list(requires)}
-        authoring.write_folder(self.folder, head, install, edits)
+        write_folder(self.folder, head, install, edits)
         (self.folder / _SNAPSHOT).unlink(missing_ok=True)
         message = f"Wrote {self.folder / FILE_NAME}, which changes:{indented(paths)}"
         hint = "Fill in its summary and origin. In another environment, run:\nnxpatch apply "
@@ -228,12 +233,12 @@ class _Draft:
         workspace, id = self.workspace, self.run.ids[0]
         plan = workspace.plan()
         try:
-            source = Folder(self.folder, read_manifest(self.folder))
+            source = PatchFolder.read(self.folder)
             patch, _ = source.load(workspace.installs, {*workspace.patched, *before})
             plan.assume(before)
             plan.apply(patch)
             _check_same(workspace, plan)
-            self.run.carry_out(workspace, plan)
+            self.run.write(workspace, plan)
         except Stop as stop:
             message = f"{id} is not recorded as applied here. {stop}"
             self.run.findings.append(Finding("new.not-recorded", "warning", id, message))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from nxpatch.commands.shared.changing import NONE_APPLIED, Progress, Run, flags, refuse
+from nxpatch.commands.shared.changing import NONE_APPLIED, ChangeRun, Progress, flags, refuse
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.files.text import AnyPath
-from nxpatch.patching import relations
 from nxpatch.patching.catalogue import Catalogue, diff_id
-from nxpatch.patching.ledger import Entry
-from nxpatch.patching.workspace import Workspace
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.guards import patched_syntax_errors
+from nxpatch.patching.plan.layers import Entry
+from nxpatch.patching.plan.relations import dependants
+from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Report, indented
 
@@ -33,16 +35,22 @@ def revert(
         message = "Name the patches to revert, or give --all."
         raise BadInput("usage", "nxpatch revert", message, target.command("status"))
     words = ["revert", *names, *flags(all=all, force=force, dry_run=dry_run)]
-    run = Run(target, words, dry_run, progress)
+    run = ChangeRun(CommandLine(target, words), dry_run, progress)
+    with run.collecting_refusals(), run.workspace() as workspace:
+        entries = {entry.id: entry for entry in workspace.survey.entries}
+        ids = (_id_of(name, workspace, patch_dirs) for name in names)
+        run.ids = list(dict.fromkeys(entries if all else ids))
 
-    def work() -> None:
-        with run.workspace() as workspace:
-            ids = (_id_of(name, workspace, patch_dirs) for name in names)
-            everything = (entry.id for entry in workspace.survey.entries)
-            run.ids = list(dict.fromkeys(everything if all else ids))
-            _revert(run, workspace, force)
+        refuse(dependants(run.ids, workspace.survey.entries, target))
+        plan = workspace.plan(force=force)
+        for id in reversed(entries):
+            if id in run.ids:
+                plan.revert(id)
 
-    return run.report(work)
+        refuse(patched_syntax_errors(workspace, plan))
+        run.write(workspace, plan)
+        run.findings += [_outcome(id, entries.get(id), dry_run) for id in run.ids] or [NONE_APPLIED]
+    return run.report()
 
 
 def _id_of(name: str, workspace: Workspace, patch_dirs: Iterable[AnyPath]) -> str:
@@ -62,26 +70,9 @@ def _id_of(name: str, workspace: Workspace, patch_dirs: Iterable[AnyPath]) -> st
     return name
 
 
-def _revert(run: Run, workspace: Workspace, force: bool) -> None:
-    entries = {entry.id: entry for entry in reversed(workspace.survey.entries)}
-    plan = workspace.plan(force=force)
-    refuse(relations.dependants(run.ids, workspace.survey.entries, run.target))
-    for id in entries:
-        if id in run.ids:
-            plan.revert(id)
-    refuse(run.check_syntax(workspace, plan))
-    run.carry_out(workspace, plan)
-    for id in run.ids:
-        if id in entries:
-            run.findings.append(_outcome(entries[id], run.dry_run))
-        else:
-            run.findings.append(Finding("patch.not-applied", "info", id, f"{id} is not applied."))
-    if not run.ids:
-        run.findings.append(NONE_APPLIED)
-
-
-def _outcome(entry: Entry, dry_run: bool) -> Finding:
-    id = entry.id
+def _outcome(id: str, entry: Entry | None, dry_run: bool) -> Finding:
+    if entry is None:
+        return Finding("patch.not-applied", "info", id, f"{id} is not applied.")
     if dry_run:
         return Finding("patch.would-revert", "info", id, f"Would revert {id}. Nothing was written.")
     if not entry.live:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nxpatch.hook.mentions import Mentions, Site
-from nxpatch.hook.source import Definition, Source, read_package
+from nxpatch.hook.source import Definition, PackageSource, read_package
 from nxpatch.report.model import Finding
 
 HOOK = "tensor_capture_hook"
 HOOK_PATCH = "tensor-capture-hook"  # the bundled patch that repairs it
+HOOK_ERRORS = ("hook.not-accepted", "hook.unbound")  # the findings that say it is broken
 
 # generate() hands whatever this method returns to the forward of the model that it wraps.
 _ADAPTER_METHOD = "prepare_inputs_for_generation"
@@ -27,9 +28,10 @@ def check_hook(
     mentioning = [path for path, text in files.items() if HOOK in text]
     if not mentioning:
         return [Finding("hook.absent", "skipped", HOOK, f"This NxDI does not use {HOOK}.")]
-    # An emptied function accepts nothing, so a clean abridged reading holds for the whole source.
-    abridged = _Contract(Source(files, abridged_to=HOOK), mentioning)
-    if abridged.findings and (whole := _Contract(Source(files), mentioning)).findings:
+    # Parsing everything is slow. An emptied function accepts no keyword, so if the abridged
+    # source has no finding, the whole source has none either.
+    abridged = _Contract(PackageSource(files, abridged_to=HOOK), mentioning)
+    if abridged.findings and (whole := _Contract(PackageSource(files), mentioning)).findings:
         return whole.findings
     message = f"{HOOK} is intact in the {len(mentioning)} files that use it."
     return [Finding("hook.intact", "ok", HOOK, message)]
@@ -47,7 +49,7 @@ def newly_broken(package_dir: Path, overlay: Mapping[str, bytes | None]) -> list
 
 
 class _Contract:
-    def __init__(self, source: Source, paths: list[str]) -> None:
+    def __init__(self, source: PackageSource, paths: list[str]) -> None:
         self._source = source
         self._followed: set[ast.AST] = set()
         found: list[Finding] = []

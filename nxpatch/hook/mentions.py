@@ -10,12 +10,16 @@ from nxpatch.hook.source import Function
 
 
 class Site(NamedTuple):
+    """An expression, with the class and function that it is in."""
+
     node: ast.expr
     class_name: str
     function: Function | None
 
 
 class Mentions(ast.NodeVisitor):
+    """The places where one module uses a given name as a keyword, a key or a variable."""
+
     def __init__(self, name: str, text: str, module: ast.Module) -> None:
         self.keyword_calls: list[Site] = []  # f(name=...)
         self.keyed: list[Site] = []  # {"name": ...} and inputs["name"] = ...

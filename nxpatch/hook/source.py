@@ -22,6 +22,8 @@ _FUNCTION = re.compile(r"\n((?: {4})?)def (\w+)\(.*(?:\n(?:\1[ )].*| *#.*| *$))*
 
 
 class Class(NamedTuple):
+    """A top-level class, found by pattern without parsing its module."""
+
     path: str
     name: str
     header: str  # what stands in its parentheses
@@ -33,6 +35,8 @@ class Class(NamedTuple):
 
 
 class Definition(NamedTuple):
+    """A function or method, with the file and class that define it."""
+
     path: str
     owner: Class | None
     node: Function
@@ -66,10 +70,11 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-class Source:
-    """With `abridged_to`, a function without that word is read as `def name(): pass`."""
+class PackageSource:
+    """The source files of one package, with its classes indexed by name."""
 
     def __init__(self, files: Mapping[str, str], abridged_to: str = "") -> None:
+        """With `abridged_to`, a function without that word is read as `def name(): pass`."""
         self.files = files
         self._word = abridged_to
         self._modules: dict[str, ast.Module] = {}
@@ -147,7 +152,7 @@ class Source:
 
 
 def _ends_in_a_string(text: str) -> bool:
-    """A pattern takes an unindented line of a long string for the end of a block."""
+    """Whether the text stops inside a long string, whose unindented line looked like an end."""
     return bool(text.count('"""') % 2 or text.count("'''") % 2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -10,23 +11,27 @@ from pathlib import Path, PurePosixPath
 from nxpatch.environment.distributions import normalise
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath, display_name, read_bytes
-from nxpatch.patching.download import check_pin, checked_sha256, download, is_url, public
-from nxpatch.patching.manifest import FILE_NAME, check_id, read_manifest
-from nxpatch.patching.sources import Diff, Folder, Source
+from nxpatch.patching.definition.download import check_pin, checked_sha256, download, is_url, public
+from nxpatch.patching.definition.manifest import FILE_NAME, check_id
+from nxpatch.patching.definition.sources import DiffFile, PatchFolder, PatchSource
 from nxpatch.report.errors import BadInput
 
 _DIFF_SUFFIXES = (".diff", ".patch")
 
 
 class Catalogue:
+    """The bundled patches and those in the --patches folders, by id."""
+
     def __init__(self, team_folders: Iterable[AnyPath] = ()) -> None:
-        self.sources: dict[str, Source] = {one.id: one for one in _read_all(bundled("patches"))}
+        self.sources: dict[str, PatchSource] = {
+            one.id: one for one in _read_all(bundled("patches"))
+        }
         found: dict[str, Path] = {}
         for folder in dict.fromkeys(Path(os.path.abspath(one)) for one in team_folders):
             if not folder.is_dir():
                 raise BadInput("input.unreadable", "--patches", f"{folder} is not a folder.")
             for source in _read_all(folder):
-                path = source.path if isinstance(source, Folder) else Path(source.name)
+                path = source.path if isinstance(source, PatchFolder) else Path(source.name)
                 if found.setdefault(source.id, path) != path:
                     message = (
                         f"Two patches have the id {source.id}:\n  {found[source.id]}\n  {path}"
@@ -36,8 +41,8 @@ class Catalogue:
 
     def find(
         self, name: str, *, sha256: str = "", package: str = "", id: str = ""
-    ) -> Source | None:
-        """None if that is neither a URL, an id in the catalogue nor a path."""
+    ) -> PatchSource | None:
+        """The patch that a URL, an id or a path names, or None if `name` is none of these."""
         try:
             pin = checked_sha256(sha256) if sha256 else ""
             if id:
@@ -50,11 +55,11 @@ class Catalogue:
         if source and (pin or id):
             message = f"--sha256 and --id go with a diff file or URL, and {name} is neither."
             raise BadInput("usage", name, message)
-        return replace(source, package=normalise(package)) if isinstance(source, Diff) else source
+        return (
+            replace(source, package=normalise(package)) if isinstance(source, DiffFile) else source
+        )
 
     def unknown(self, name: str, applied: Collection[str] = ()) -> BadInput:
-        import difflib
-
         near = difflib.get_close_matches(name.lower(), [*self.sources, *applied], n=1)
         message = f"There is no patch, folder or diff file named {name!r}."
         hint = "nxpatch list"
@@ -65,9 +70,11 @@ class Catalogue:
         return BadInput("patch.unknown", name, message, hint)
 
 
-def bundled_repairs(*finding_ids: str) -> list[Folder]:
+def bundled_repairs(*finding_ids: str) -> list[PatchFolder]:
     """The bundled patches whose patch.toml says that they cure one of these findings."""
-    folders = [source for source in _read_all(bundled("patches")) if isinstance(source, Folder)]
+    folders = [
+        source for source in _read_all(bundled("patches")) if isinstance(source, PatchFolder)
+    ]
     return [folder for folder in folders if set(finding_ids) & set(folder.manifest.repairs)]
 
 
@@ -79,34 +86,34 @@ def _is_diff_path(name: str) -> bool:
     return os.path.exists(name) and not os.path.isdir(name) and Path(name).name != FILE_NAME
 
 
-def _read_folder(name: str) -> Folder | None:
+def _read_folder(name: str) -> PatchFolder | None:
     folder = Path(name).parent if Path(name).name == FILE_NAME else Path(name)
     found = name and os.path.isfile(folder / FILE_NAME)
-    return Folder(folder, read_manifest(folder)) if found else None
+    return PatchFolder.read(folder) if found else None
 
 
-def _read_diff(name: str, pin: str, package: str, id: str) -> Diff:
+def _read_diff(name: str, pin: str, package: str, id: str) -> DiffFile:
     if is_url(name):
         if not pin:
             message = "A URL needs --sha256, so that what is applied is what you have read."
             hint = "Download the file once, read it, and give the output of sha256sum."
             raise BadInput("usage", "--sha256", message, hint)
-        return Diff(id or diff_id(name), public(name), download(name, pin), package)
+        return DiffFile(id or diff_id(name), public(name), download(name, pin), package)
     if not id and (name == "-" or not os.path.isfile(name)):
         raise BadInput("usage", "--id", "A diff from a pipe has no name, so it needs --id.")
     data = read_bytes(name)
     if pin:
         check_pin(data, pin, display_name(name))
-    return Diff(id or diff_id(name), display_name(name), data, package)
+    return DiffFile(id or diff_id(name), display_name(name), data, package)
 
 
-def _read_all(folder: Path) -> list[Source]:
+def _read_all(folder: Path) -> list[PatchSource]:
     if (folder / FILE_NAME).is_file():
-        return [Folder(folder, read_manifest(folder))]
-    sources: list[Source] = []
+        return [PatchFolder.read(folder)]
+    sources: list[PatchSource] = []
     for path in sorted(folder.iterdir()):
         if (path / FILE_NAME).is_file():
-            sources.append(Folder(path, read_manifest(path)))
+            sources.append(PatchFolder.read(path))
         elif path.suffix.lower() in _DIFF_SUFFIXES and path.is_file():
-            sources.append(Diff(path.stem, str(path), read_bytes(path)))
+            sources.append(DiffFile(path.stem, str(path), read_bytes(path)))
     return sources

@@ -1,9 +1,11 @@
-"""A file's content, in memory and on disk."""
+"""A file of a package: its name, its content in memory and on disk, and a diff of it."""
 
 from __future__ import annotations
 
+import difflib
 import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +15,12 @@ from nxpatch.report.model import Finding
 
 MAX_FILE_BYTES = 32 << 20
 READABLE = 0o644
+_NO_NEWLINE = "\n\\ No newline at end of file\n"
 
 
 class File(NamedTuple):
+    """The bytes and mode of one file."""
+
     data: bytes
     mode: int = READABLE
     link: str = ""  # where it points, if it is a symbolic link
@@ -30,7 +35,7 @@ def hash_of(file: File | None) -> str | None:
 
 
 def same(one: File | None, other: File | None) -> bool:
-    """In bytes and mode, whether or not one is reached by a link."""
+    """Whether the bytes and mode are equal. A link counts as the file that it leads to."""
     return (one and one[:2]) == (other and other[:2])
 
 
@@ -71,3 +76,29 @@ def read_file(path: Path) -> File | None:
 
 def _unsupported(path: Path, reason: str) -> Stop:
     return Stop(Finding("patch.unsupported-file", "error", str(path), f"{path} {reason}."))
+
+
+class Place(NamedTuple):
+    """The name of a file in a package, which stays the same when the environment is moved."""
+
+    package: str  # normalised
+    path: str  # starts at the top-level import name, as in RECORD
+
+
+def split_lines(text: str) -> list[str]:
+    # str.splitlines also splits at form feeds and lone CRs, which diff does not.
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def is_binary(file: File | None) -> bool:
+    return file is not None and b"\0" in file.data
+
+
+def unified_diff(path: str, before: File | None, after: File | None) -> str:
+    names = f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null"
+    if is_binary(before) or is_binary(after):
+        return f"Binary files {names[0]} and {names[1]} differ\n"
+    old, new = (split_lines(to_text(file.data)) if file else [] for file in (before, after))
+    lines = difflib.unified_diff(old, new, *names)
+    text = "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+    return text or f"--- {names[0]}\n+++ {names[1]}\n"

@@ -11,7 +11,9 @@ from collections.abc import Mapping
 from nxpatch.patching.content import sha256, to_bytes, to_text
 
 
-class Record:
+class RecordFile:
+    """The RECORD file of one installed distribution."""
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         self._lines: dict[str, str] = {}
@@ -47,9 +49,9 @@ class Record:
         return sha256(to_bytes("\n".join(sorted(self._lines[path] for path in self.code_paths()))))
 
     def updated(
-        self, patched: Mapping[str, bytes | None], restored: list[str], original: Record
-    ) -> Record:
-        """With true rows for the `patched` files, and the installer's for the `restored` ones."""
+        self, patched: Mapping[str, bytes | None], restored: list[str], original: RecordFile
+    ) -> RecordFile:
+        """A copy with new rows for the `patched` files and the installer's for the `restored`."""
         rows: dict[str, str | None] = dict(self._lines)
         rows.update({path: original._lines.get(path) for path in restored})
         rows.update(
@@ -59,7 +61,7 @@ class Record:
         if set(lines) == set(original._lines.values()):
             return original
         end = "\r\n" if b"\r\n" in self.data else "\n"
-        return Record(to_bytes("".join(line + end for line in lines)))
+        return RecordFile(to_bytes("".join(line + end for line in lines)))
 
 
 def _row(path: str, data: bytes) -> str:

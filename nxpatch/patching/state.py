@@ -4,69 +4,63 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.installs import Installs
-from nxpatch.patching.ledger import Entry, Ledger
-from nxpatch.patching.store import Store
-from nxpatch.patching.survey import Survey, take_survey
+from nxpatch.patching.plan.layers import Entry, Survey
+from nxpatch.patching.store.ledger import Ledger, Store
+from nxpatch.patching.store.survey import find_interrupted, take_survey
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, PatchStatus, indented
 
+# Given the id of a lost patch: a sentence on whether it would go back on, and a hint.
+Outlook = Callable[[str], tuple[str, str]]
+
 
 class Inspection(NamedTuple):
+    """The state of every applied patch, with a finding for each."""
+
     findings: list[Finding]
     patches: list[PatchStatus]  # those in the ledger, lowest first
     files: dict[str, dict[str, str | None]]  # by patch and path, the SHA-256 on disk now
 
     @property
     def unreadable(self) -> bool:
-        """Then no patch may be called not applied."""
+        """Whether the ledger could not be read, so that no patch may be called not applied."""
         return bool(self.findings) and not self.patches
 
 
-def inspect(target: Target) -> Inspection:
+def inspect(target: Target, outlook: Outlook | None = None) -> Inspection:
     store = Store(target)
     if not os.path.lexists(store.folder):
         return Inspection([], [], {})
     with store.locked(shared=True):
         try:
-            return _inspect(target, store)
+            return _inspect(target, store, outlook)
         except Stop as stop:
             return Inspection(list(stop.findings), [], {})
 
 
-def _interrupted(id: str, target: Target) -> Finding:
-    message = f"A run that was changing {id} was interrupted, so its files may be a mix."
-    hint = "Run that command again. Any apply or revert recovers first, such as:\n"
-    hint += target.command("revert", id)
-    return Finding("patch.interrupted", "error", id, message, hint)
-
-
-def _inspect(target: Target, store: Store) -> Inspection:
-    journal = None if store.in_own_run else store.open_journal()
-    unfinished = store.read_document(journal, lambda body: list(body["patches"])) if journal else []
+def _inspect(target: Target, store: Store, outlook: Outlook | None) -> Inspection:
+    interrupted = {finding.subject: finding for finding in find_interrupted(store, target)}
     ledger = store.read_ledger()
     installs = Installs(target)
     survey = take_survey(ledger, installs)
     result = Inspection([], [], {})
     for entry in survey.entries:
-        state = survey.state(entry)
-        # Half-written files make the other patches on them look lost or modified.
-        if entry.id in unfinished or (journal and state != "applied"):
-            state = "interrupted"
-            result.findings.append(_interrupted(entry.id, target))
-        else:
-            result.findings.append(_describe(entry, survey, installs))
+        finding = interrupted.get(entry.id)
+        state = "interrupted" if finding else survey.state(entry)
+        result.findings.append(finding or _describe(entry, survey, installs, outlook))
         result.patches.append(PatchStatus(entry.id, state, entry.summary))
         result.files[entry.id] = {layer.path: survey.hashes[layer.place] for layer in entry.layers}
-    for id in unfinished:
+    for id, finding in interrupted.items():
         if id not in result.files:
-            result.findings.append(_interrupted(id, target))
+            result.findings.append(finding)
             result.patches.append(PatchStatus(id, "interrupted"))
             result.files[id] = {}
-    if not journal:
+    if not interrupted:
         result.findings.extend(_check_backups(store, Ledger(survey.entries, ledger.stamps)))
     return result
 
@@ -82,7 +76,7 @@ def _check_backups(store: Store, ledger: Ledger) -> list[Finding]:
     return []
 
 
-def _describe(entry: Entry, survey: Survey, installs: Installs) -> Finding:
+def _describe(entry: Entry, survey: Survey, installs: Installs, outlook: Outlook | None) -> Finding:
     command = installs.target.command
     state = survey.state(entry)
     if state == "modified":
@@ -95,8 +89,9 @@ def _describe(entry: Entry, survey: Survey, installs: Installs) -> Finding:
     if state == "lost":
         packages = sorted({layer.package for layer in entry.layers if layer.lost})
         causes = "; ".join(_cause(name, entry.versions[name], installs) for name in packages)
-        message = f"{entry.id} is lost: {causes}."
-        return Finding("patch.lost", "error", entry.id, message, command("apply", entry.id))
+        advice, hint = outlook(entry.id) if outlook else ("", command("apply", entry.id))
+        message = f"{entry.id} is lost: {causes}. {advice}".rstrip()
+        return Finding("patch.lost", "error", entry.id, message, hint)
     return Finding("patch.applied", "ok", entry.id, f"{entry.id} is applied and intact.")
 
 

@@ -92,10 +92,10 @@ def test_revert_takes_what_apply_took_and_can_be_repeated(demo):
     ("old", "new", "said"),
     [
         ("summary", "sumary", "did you mean 'summary'"),
-        ("format = 1", "format = 2", "format 2"),
+        ("format = 1", "format = 3", "format 3"),
         ('origin = "tests"', "", "origin"),
         ('id = "a"', 'id = "../a"', "not a patch id"),
-        ('name = "demo"', 'name = "demo"\nversions = "1.0"', "not a range"),
+        ('name = "demo"', 'name = "demo"\nversions = "1.0"', "not a version range"),
         ('"x.diff"', '"../a/../../x.diff"', "outside its folder"),
         ('"x.diff"', '"y.diff"', "Cannot read"),
         ('diff = "x.diff"', 'file = "x.diff"', "needs a path"),

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.commands.shared import changing
 from nxpatch.environment.interpreter import Target
-from nxpatch.patching import catalogue
+from nxpatch.patching import catalogue, guards
 from nxpatch.patching.state import inspect
 from tests.support.cli import nxpatch
 from tests.support.patching import (
@@ -122,7 +121,7 @@ def trial(request, demo, tmp_path, monkeypatch):
     target = Target.open(demo.venv.root, ["demo"])
     monkeypatch.setattr(Target, "open", lambda *args: target)
     monkeypatch.setattr(catalogue, "bundled", lambda name: tmp_path)
-    monkeypatch.setattr(changing, "syntax_errors", lambda *args: [])
+    monkeypatch.setattr(guards, "syntax_errors", lambda *args: [])
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a kill loses no unsynced data
     return Trial(demo, request.param, tmp_path)
 

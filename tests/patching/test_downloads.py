@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nxpatch.patching import download
+from nxpatch.patching.definition import download
 from tests.support.patching import core_diff, done, patch_folder, returning, sha256
 
 FIX = core_diff(1, 100).encode()

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from nxpatch.commands.apply import apply
-from nxpatch.patching.manifest import read_manifest
+from nxpatch.patching.definition.manifest import read_manifest
 from tests.support.patching import (
     CORE,
     FILES,

@@ -9,7 +9,7 @@ import pytest
 
 from nxpatch.commands.verify import command as verify_operation
 from nxpatch.files.cache import cache_folder
-from nxpatch.patching.manifest import read_manifest
+from nxpatch.patching.definition.manifest import read_manifest
 from nxpatch.report.model import Finding, Report
 from tests.support.cli import ROOT
 from tests.support.patching import (

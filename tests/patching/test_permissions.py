@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from nxpatch.commands.shared import changing
 from nxpatch.environment.interpreter import Target
+from nxpatch.patching import guards
 from tests.support.patching import (
     CORE,
     WIDE,
@@ -34,7 +34,7 @@ def unprivileged(demo, tmp_path, monkeypatch):
     target = Target.open(demo.venv.root, ["demo"])
     target.distribution_names()
     monkeypatch.setattr(Target, "open", lambda *args: target)
-    monkeypatch.setattr(changing, "syntax_errors", lambda *args: [])
+    monkeypatch.setattr(guards, "syntax_errors", lambda *args: [])
     monkeypatch.setattr("nxpatch.patching.catalogue.bundled", lambda name: demo.site / "demo")
     made_by_pytest = [one for one in (tmp_path, *tmp_path.parents) if "pytest-of-" in str(one)]
     closed = [one for one in made_by_pytest if not one.stat().st_mode & 0o001]

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import to_bytes, to_text
-from nxpatch.patching.diffs import read_diff
-from nxpatch.patching.hunks import DoesNotFit, apply_hunks
-from nxpatch.patching.workspace import open_workspace
+from nxpatch.patching.definition.diffs import read_diff
+from nxpatch.patching.plan.hunks import DoesNotFit, apply_hunks
+from nxpatch.patching.store.workspace import open_workspace
 from nxpatch.report.errors import Stop
 from tests.support.patching import (
     CORE,
@@ -202,7 +203,7 @@ def test_damaged_input_gives_only_clean_errors(demo, victim):
     for name, text in whole.items():
         write(demo.work / name, text)
     catalogue, planned = Catalogue(), 0
-    with open_workspace(Target.open(demo.venv.root), read_only=True) as workspace:
+    with open_workspace(CommandLine(Target.open(demo.venv.root)), read_only=True) as workspace:
         for _ in range(600):
             write(demo.work / victim, damaged(whole[victim], chance))
             with contextlib.suppress(Stop):

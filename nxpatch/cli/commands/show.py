@@ -3,7 +3,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from nxpatch.cli import options
-from nxpatch.commands.list import show
+from nxpatch.commands.show import show
 from nxpatch.report.model import Report
 
 

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nxpatch.patching.transaction import Write
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.store.transaction import Write
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, indented
 
 
-def check_folders(folders: Iterable[Path]) -> None:
+def check_folders(folders: Iterable[Path], command: CommandLine) -> None:
     nearest = {next(filter(os.path.exists, (one, *one.parents))) for one in set(folders)}
     closed = sorted(one for one in nearest if not os.access(one, os.W_OK | os.X_OK))
     if closed and os.statvfs(closed[0]).f_flag & os.ST_RDONLY:
         message = f"{closed[0]} is on a read-only file system. Nothing was written."
         raise Stop(Finding("write.read-only", "error", str(closed[0]), message))
     if closed:
-        raise _denied("You have no permission to write to these folders:", closed)
+        raise _denied("You have no permission to write to these folders:", closed, command)
 
 
-def check_writes(writes: Iterable[Write]) -> None:
-    writes = list(writes)
-    check_folders(write.path.parent for write in writes)
+def check_writes(writes: Sequence[Write], command: CommandLine) -> None:
+    check_folders((write.path.parent for write in writes), command)
     user = os.geteuid()
     replaced = [write.path for write in writes if write.file and os.path.lexists(write.path)]
     foreign = [path for path in replaced if user not in (0, path.lstat().st_uid)]
     if foreign:
-        raise _denied("You have no permission to keep the owner of these files:", foreign)
+        raise _denied("You have no permission to keep the owner of these files:", foreign, command)
 
 
-def _denied(reason: str, paths: list[Path]) -> Stop:
+def _denied(reason: str, paths: list[Path], command: CommandLine) -> Stop:
     message = f"Nothing was written. {reason}{indented(paths)}"
-    return Stop(Finding("write.permission", "error", str(paths[0]), message))
+    return Stop(Finding("write.permission", "error", str(paths[0]), message, command.with_sudo()))

@@ -7,20 +7,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nxpatch.patching.ledger import Place
+from nxpatch.patching.content import Place
 
 ABSENT = "absent"  # in a baseline, in place of the hash of a file that must not be there
 
+# "create" needs the file to be absent, and "write" replaces whatever is there.
 Kind = Literal["hunks", "create", "write", "append", "delete"]
 
 
 def without_empty_clauses(versions: str) -> str:
-    """A patch's range may have them, as pip's may. With nothing else, it means any version."""
+    """Drops the empty clauses that pip allows in a range. An empty range means any version."""
     return ",".join(filter(str.strip, versions.split(","))) or "*"
 
 
 @dataclass(frozen=True)
 class Hunk:
+    """One block of changed lines in a diff, with its context."""
+
     start: int  # lines of the old file that come before it
     new_start: int
     lines: list[str]  # each begins with " ", "-" or "+"
@@ -35,7 +38,7 @@ class Hunk:
 
 @dataclass(frozen=True)
 class Edit:
-    """One change to one file. `create` needs the file absent, and `write` does not care."""
+    """One change to one file."""
 
     path: str
     kind: Kind
@@ -50,6 +53,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Baseline:
+    """The hashes of the files that a patch was tested on."""
+
     name: str
     sha256: dict[str, str]
 
@@ -80,6 +85,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Patch:
+    """A whole patch, in the form that the ledger stores."""
+
     id: str
     summary: str
     parts: list[Part]

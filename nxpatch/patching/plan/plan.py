@@ -4,126 +4,146 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from nxpatch.patching.content import READABLE, File, hash_of, to_text
-from nxpatch.patching.edits import apply_edit, unapply_edit
-from nxpatch.patching.fitting import Fitting
-from nxpatch.patching.hunks import DoesNotFit
-from nxpatch.patching.ledger import Entry, Layer, Place, stacks
-from nxpatch.patching.model import ABSENT, Patch
-from nxpatch.patching.stack import Cut, Reader, Stack
-from nxpatch.patching.survey import Survey
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.content import READABLE, File, Place, hash_of, to_text
+from nxpatch.patching.definition.patch import ABSENT, Patch
+from nxpatch.patching.plan.edits import apply_edit, unapply_edit
+from nxpatch.patching.plan.fitting import Fitting
+from nxpatch.patching.plan.hunks import DoesNotFit
+from nxpatch.patching.plan.layers import (
+    Draft,
+    Entry,
+    InstalledFiles,
+    Layer,
+    PlannedFiles,
+    Survey,
+    layers_by_file,
+)
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, PatchStatus, indented
 
 
 class Plan:
-    """Each method either changes `stack`, or raises Stop with the reasons why not."""
+    """Applies and reverts patches in memory, changing `result` or raising Stop with the reasons."""
 
-    def __init__(self, survey: Survey, reader: Reader, *, force: bool = False) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        installed: InstalledFiles,
+        command: CommandLine,
+        *,
+        force: bool = False,
+    ) -> None:
         self.survey = survey
-        self.stack = Stack(survey.entries, reader)
+        self.result = PlannedFiles(survey.entries, installed)
         self.notes: list[Finding] = []
         self.overwritten: list[Place] = []  # edited since they were patched
-        self._reader = reader
+        self._installed = installed
+        self._command = command
         self._force = force
         self._modified = set(survey.modified)
 
-    def apply(self, patch: Patch, *, allow_untested: bool = False) -> None:
-        """An earlier version of the patch is replaced where it stands in the stack."""
-        stack = self.stack
-        definition = stack.save(patch.encode())
-        position = stack.position(patch.id)
-        old = None if position is None else stack.entries[position]
+    def apply(
+        self, patch: Patch, *, allow_untested: bool = False, verifiable: bool = False
+    ) -> None:
+        """Adds the patch on top, or in the place of its earlier version."""
+        result = self.result
+        definition = result.save(patch.encode())
+        position = result.position(patch.id)
+        old = None if position is None else result.entries[position]
         if old and old.definition == definition and self._is_intact(old):
             return
         self._claim(patch.id, [*patch.places(), *_places(old)])
         same = old.layers if old and old.definition == definition else []
         replaced = {layer.place: layer.before for layer in same}
         if position is not None and old and not old.live:
-            del stack.entries[position]
+            del result.entries[position]
             position = old = None
-        cut = Cut(stack, len(stack.entries) if position is None else position)
-        versions = {part.package: self._reader.version(part.package) for part in patch.parts}
-        fitting = Fitting(patch, cut, allow_untested, replaced)
+        draft = Draft(result, len(result.entries) if position is None else position)
+        versions = {part.package: self._installed.version(part.package) for part in patch.parts}
+        fitting = Fitting(patch, draft, self._command, allow_untested, verifiable, replaced)
         fitting.lay(versions)
-        layers = [stack.layer(place, cut.beneath(place), new) for place, new in cut.draft.items()]
+        layers = [
+            result.layer(place, draft.beneath(place), new) for place, new in draft.files.items()
+        ]
         layers = [layer for layer in layers if layer.before or layer.after]
         relations = (patch.requires, patch.conflicts)
         entry = Entry(
             patch.id, patch.summary, definition, versions, fitting.baselines, *relations, layers
         )
-        self._close(patch.id, cut, old, entry)
+        self._close(patch.id, draft, old, entry)
         self.notes += fitting.notes
 
     def revert(self, id: str) -> None:
-        position = self.stack.position(id)
+        position = self.result.position(id)
         if position is not None:
-            old = self.stack.entries[position]
+            old = self.result.entries[position]
             self._claim(id, _places(old))
-            self._close(id, Cut(self.stack, position), old, None)
+            self._close(id, Draft(self.result, position), old, None)
 
     def adopt(self, patch: Patch) -> None:
         """Treat the patch's changes that are on disk as not made yet, so that it can be applied."""
-        position = self.stack.position(patch.id)
-        if position is not None and self.stack.entries[position].live:
+        position = self.result.position(patch.id)
+        if position is not None and self.result.entries[position].live:
             return
         originals: dict[Place, File | None] = {}
         for part in patch.parts:
             for edit in reversed(part.edits):
                 place = Place(part.package, edit.path)
-                file = originals[place] if place in originals else self.stack.current(place)
+                file = originals[place] if place in originals else self.result.current(place)
                 try:
                     before = unapply_edit(edit, file)
                 except DoesNotFit:
                     continue
                 copied_in = edit.kind == "write" and file and to_text(file.data) == edit.text
-                if copied_in and (ABSENT in part.pins(edit) or self._reader.is_unlisted(place)):
+                if copied_in and (ABSENT in part.pins(edit) or self._installed.is_unlisted(place)):
                     before = None
                 originals[place] = None if edit.source else before
                 source = Place(part.package, edit.source)
-                if edit.source and not self.stack.current(source):
+                if edit.source and not self.result.current(source):
                     originals[source] = before
         self.assume(
-            {at: one for at, one in originals.items() if not self._reader.is_as_shipped(at)}
+            {at: one for at, one in originals.items() if not self._installed.is_as_shipped(at)}
         )
 
     def assume(self, originals: Mapping[Place, File | None]) -> None:
         """Plan as if the files had this content, where that agrees with the ledger."""
-        known = stacks(self.stack.entries)
+        known = layers_by_file(self.result.entries)
         for place, file in originals.items():
             if place not in known or known[place][-1][1].after == hash_of(file):
-                self.stack.files[place] = file
+                self.result.files[place] = file
                 self._modified.discard(place)
 
     def states(self) -> list[PatchStatus]:
-        """As they will be once the plan is carried out."""
+        """The patches' states once the plan is written."""
         after = self.survey._replace(modified=self._modified)
-        return [PatchStatus(one.id, after.state(one), one.summary) for one in self.stack.entries]
+        return [PatchStatus(one.id, after.state(one), one.summary) for one in self.result.entries]
 
     def _is_intact(self, entry: Entry) -> bool:
         return not any(layer.lost or layer.place in self._modified for layer in entry.layers)
 
     def _claim(self, id: str, places: Iterable[Place]) -> None:
-        """Edits made since a file was patched are dropped only by force."""
+        """Refuses to overwrite edits made since a file was patched, unless forced."""
         edited = sorted(self._modified.intersection(places))
         if edited and not self._force:
             paths = indented([place.path for place in edited])
             message = f"{id} would overwrite edits made since these files were patched:{paths}"
-            raise Stop(Finding("patch.modified", "error", id, message))
-        known = stacks(self.stack.entries) if edited else {}
+            hint = f"To overwrite them, and keep a copy:\n{self._command.again('--force')}"
+            raise Stop(Finding("patch.modified", "error", id, message, hint))
+        known = layers_by_file(self.result.entries) if edited else {}
         for place in edited:
-            file = self.stack.current(place)
+            file = self.result.current(place)
             patched = known[place][-1][1].after
-            self.stack.files[place] = self.stack.saved(patched, file.mode if file else READABLE)
+            self.result.files[place] = self.result.saved(patched, file.mode if file else READABLE)
             self._modified.remove(place)
             self.overwritten.append(place)
 
-    def _close(self, id: str, cut: Cut, old: Entry | None, new: Entry | None) -> None:
+    def _close(self, id: str, draft: Draft, old: Entry | None, new: Entry | None) -> None:
         """Put `new` in the place of `old`, and lay the patches above it on the result."""
-        stack = self.stack
-        files = {place: cut.drafted(place) for place in [*_places(old), *cut.draft]}
+        result = self.result
+        files = {place: draft.drafted(place) for place in [*_places(old), *draft.files]}
         above = []
-        for entry in stack.entries[cut.position + bool(old) :]:
+        for entry in result.entries[draft.position + bool(old) :]:
             layers = [
                 self._replay(entry, layer, files, id)
                 if layer.place in files and not layer.lost
@@ -131,23 +151,23 @@ class Plan:
                 for layer in entry.layers
             ]
             above.append(entry._replace(layers=layers))
-        stack.entries[cut.position :] = [new, *above] if new else above
-        stack.files.update(files)
+        result.entries[draft.position :] = [new, *above] if new else above
+        result.files.update(files)
 
     def _replay(
         self, entry: Entry, layer: Layer, files: dict[Place, File | None], changed: str
     ) -> Layer:
         before = files[layer.place]
         if hash_of(before) == layer.before:
-            modes_from = before if layer.mode is None else self.stack.current(layer.place)
-            after = self.stack.saved(layer.after, modes_from.mode if modes_from else READABLE)
+            modes_from = before if layer.mode is None else self.result.current(layer.place)
+            after = self.result.saved(layer.after, modes_from.mode if modes_from else READABLE)
         else:
             after = self._redo(entry, layer.place, before, changed)
         files[layer.place] = after
-        return self.stack.layer(layer.place, before, after)
+        return self.result.layer(layer.place, before, after)
 
     def _redo(self, entry: Entry, place: Place, file: File | None, changed: str) -> File | None:
-        part, edits = self.stack.edits(entry, place)
+        part, edits = self.result.edits(entry, place)
         pins = part.pins(edits[0])
         if pins and hash_of(file) not in pins:
             message = f"{entry.id} now lies on a {place.path} that it was not tested on."
@@ -155,18 +175,22 @@ class Plan:
         for edit in edits:
             whole = edit.kind not in ("hunks", "append") or edit.source
             if whole and hash_of(file) not in part.pins(edit):
-                raise _in_the_way(entry.id, changed, place, "it replaced or moved the whole file.")
+                raise self._in_the_way(
+                    entry.id, changed, place, "it replaced or moved the whole file."
+                )
             try:
                 file = apply_edit(edit, file, part.pins(edit))
             except DoesNotFit as error:
-                raise _in_the_way(entry.id, changed, place, error.mismatches[0].detail) from None
+                raise self._in_the_way(
+                    entry.id, changed, place, error.mismatches[0].detail
+                ) from None
         return file
+
+    def _in_the_way(self, upper: str, lower: str, place: Place, reason: str) -> Stop:
+        message = f"{upper} builds on what {lower} did to {place.path}, and would not fit: {reason}"
+        hint = f"Revert that first:\n{self._command.target.command('revert', upper)}"
+        return Stop(Finding("patch.depended-on", "error", upper, message, hint))
 
 
 def _places(entry: Entry | None) -> list[Place]:
     return [layer.place for layer in entry.live] if entry else []
-
-
-def _in_the_way(upper: str, lower: str, place: Place, reason: str) -> Stop:
-    message = f"{upper} builds on what {lower} did to {place.path}, and would not fit: {reason}"
-    return Stop(Finding("patch.depended-on", "error", upper, message))

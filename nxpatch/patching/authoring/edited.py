@@ -11,11 +11,18 @@ from typing import Any
 import tomli_w
 
 from nxpatch.environment.versions import numbers
-from nxpatch.patching.content import MAX_FILE_BYTES, File, hash_of, hash_on_disk, to_bytes
+from nxpatch.patching.content import (
+    MAX_FILE_BYTES,
+    File,
+    hash_of,
+    hash_on_disk,
+    is_binary,
+    to_bytes,
+    unified_diff,
+)
+from nxpatch.patching.definition.manifest import FILE_NAME
+from nxpatch.patching.definition.patch import ABSENT
 from nxpatch.patching.installs import Install, Installs
-from nxpatch.patching.manifest import FILE_NAME
-from nxpatch.patching.model import ABSENT
-from nxpatch.patching.unified import is_binary, unified_diff
 
 _DIFF_NAME = "changes.diff"
 _LITTER = re.compile(

@@ -1,4 +1,4 @@
-"""patch.toml, as docs/patches.md describes it."""
+"""Reads and checks patch.toml."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pathlib import Path
 from nxpatch.environment.distributions import normalise
 from nxpatch.environment.versions import parse_specifier
 from nxpatch.files.toml import build, read_toml
-from nxpatch.patching.download import checked_sha256, is_url
-from nxpatch.patching.model import ABSENT, Baseline, without_empty_clauses
+from nxpatch.patching.definition.download import checked_sha256, is_url
+from nxpatch.patching.definition.patch import ABSENT, Baseline, without_empty_clauses
 
 FILE_NAME = "patch.toml"
 FORMAT = 2
@@ -23,6 +23,8 @@ def check_id(id: str) -> None:
 
 @dataclass
 class Change:
+    """One [[package.change]] table of patch.toml."""
+
     path: str = ""
     diff: str = ""
     file: str = ""
@@ -50,7 +52,9 @@ class Change:
 
 
 @dataclass
-class Package:
+class PackageTable:
+    """One [[package]] table of patch.toml."""
+
     name: str
     change: list[Change]
     versions: str = "*"
@@ -74,10 +78,12 @@ class Package:
 
 @dataclass
 class Manifest:
+    """The content of one patch.toml."""
+
     id: str
     summary: str
     origin: str
-    package: list[Package]
+    package: list[PackageTable]
     description: str = ""
     upstream: str = ""
     after_apply: str = ""

@@ -21,6 +21,8 @@ def write_snapshot(path: Path, files: Mapping[str, Path]) -> None:
 
 
 class Originals:
+    """The snapshots, wheels and folders in which unedited files are looked for."""
+
     def __init__(self, sources: Iterable[Path]) -> None:
         self._sources = list(sources)
         for source in self._sources:
@@ -35,7 +37,7 @@ class Originals:
             archive.close()
 
     def hashes(self, tops: Iterable[str]) -> dict[str, str]:
-        """Of all the files under those top-level names. The first source that has a file counts."""
+        """The hash of each file under these top-level names, from the first source that has it."""
         found: dict[str, str] = {}
         for top in tops:
             for source in self._sources:

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nxpatch.environment.versions import satisfies
-from nxpatch.patching import baselines
-from nxpatch.patching.content import File, hash_of, same
-from nxpatch.patching.edits import apply_edit, has_git_hash
-from nxpatch.patching.hunks import DoesNotFit, Mismatch
-from nxpatch.patching.ledger import Place
-from nxpatch.patching.model import ABSENT, Edit, Part, Patch
-from nxpatch.patching.stack import Cut
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.content import File, Place, hash_of, same
+from nxpatch.patching.definition.patch import ABSENT, Baseline, Edit, Part, Patch
+from nxpatch.patching.plan.edits import apply_edit, has_git_hash
+from nxpatch.patching.plan.hunks import DoesNotFit, Mismatch
+from nxpatch.patching.plan.layers import Draft
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, indented
 
 
+class AlreadyPresent(Stop):
+    """The refusal of a patch whose changes are in the files already."""
+
+
+class Untested(Stop):
+    """The refusal of a patch that would go on, but was not tested on these files."""
+
+
+class NoBaseline(Stop):
+    """The refusal of a patch whose changes depend on a baseline that these files do not match."""
+
+
 @dataclass
 class Fitting:
-    """Leaves the new bytes in the cut's draft."""
+    """One attempt to apply a patch, which leaves the new bytes in `draft`."""
 
     patch: Patch
-    cut: Cut
+    draft: Draft
+    command: CommandLine
     allow_untested: bool
-    replaced: dict[Place, str | None]  # the hashes that it was laid on before it was lost
+    verifiable: bool  # whether `verify` can tell that this patch works
+    replaced: dict[Place, str | None]  # each file's hash when this patch was last applied
     notes: list[Finding] = field(default_factory=list)
     baselines: dict[str, str] = field(default_factory=dict)
     _mismatches: list[tuple[str, Mismatch]] = field(default_factory=list)
-    _problems: list[Finding] = field(default_factory=list)
+    _problems: list[Stop] = field(default_factory=list)
 
     def lay(self, versions: dict[str, str]) -> None:
         for part in self.patch.parts:
@@ -38,26 +52,30 @@ class Fitting:
                     self._lay_edit(part, edit)
         kinds = {mismatch.kind for _, mismatch in self._mismatches}
         if kinds == {"present"}:
-            raise Stop(self._already_there())
-        if self.cut.draft and not self._changes_something() and not kinds:
+            raise AlreadyPresent(self._already_there())
+        if self.draft.files and not self._changes_something() and not kinds:
             message = f"{self.patch.id} would change nothing: the files already have its content."
             hint = "If they were copied in by hand, reinstall the package and apply it then."
-            raise Stop(Finding("patch.already-present", "error", self.patch.id, message, hint))
+            raise AlreadyPresent(
+                Finding("patch.already-present", "error", self.patch.id, message, hint)
+            )
         for path, mismatch in self._mismatches:
             id = "patch.ambiguous" if mismatch.kind == "ambiguous" else "patch.conflict"
             self._refuse(id, f"does not fit {path}: {mismatch.detail}")
-        if not self.cut.draft and not self._problems:
+        if not self.draft.files and not self._problems:
             self._refuse("patch.not-needed", "has no change for this baseline.")
         if self._problems:
-            raise Stop(*self._problems)
+            refusals = {type(problem) for problem in self._problems}
+            refusal = refusals.pop() if len(refusals) == 1 else Stop
+            raise refusal(*(one for problem in self._problems for one in problem.findings))
 
     def _choose_baseline(self, part: Part, version: str) -> str | None:
         found = {
-            path: hash_of(self.cut.beneath(Place(part.package, path))) or ABSENT
+            path: hash_of(self.draft.beneath(Place(part.package, path))) or ABSENT
             for path in {path for baseline in part.baselines for path in baseline.sha256}
         }
-        nearest = baselines.nearest(part, found)
-        differing = baselines.differences(nearest, found) if nearest else []
+        nearest = _nearest_baseline(part, found)
+        differing = _differences(nearest, found) if nearest else []
         in_range = satisfies(version, part.versions)
         if in_range and not differing:
             return nearest.name if nearest else ""
@@ -67,13 +85,13 @@ class Fitting:
         if nearest and differing:
             reason += f" These files differ from its nearest baseline, {nearest.name}:"
             reason += indented([self._difference(part, path, found[path]) for path in differing])
-            patched = all(Place(part.package, path) in self.cut.below for path in differing)
+            patched = all(Place(part.package, path) in self.draft.below for path in differing)
             if patched and not self.patch.requires:
                 reason += f"\nTry {self.patch.id} first, and the other patches on top of it."
-        usable = baselines.usable(part, found)
+        usable = _usable_baseline(part, found)
         if usable is None:
             reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."
-            self._refuse("patch.no-baseline", reason)
+            self._refuse("patch.no-baseline", reason, kind=NoBaseline)
         else:
             self._untested(reason)
         return usable
@@ -82,17 +100,21 @@ class Fitting:
         if self.allow_untested:
             message = f"{self.patch.id} {reason}"
             self.notes.append(Finding("patch.untested", "warning", self.patch.id, message))
-        else:
-            self._refuse("patch.untested", reason)
+            return
+        hint = f"To apply it all the same:\n{self.command.again('--allow-untested')}"
+        if self.verifiable:
+            hint = "To try it, and have it taken back unless it passes verify:\n"
+            hint += self.command.again("--allow-untested", "--verify")
+        self._refuse("patch.untested", reason, hint, Untested)
 
     def _difference(self, part: Part, path: str, found: str) -> str:
-        ids = [entry.id for entry, _ in self.cut.below.get(Place(part.package, path), ())]
+        ids = [entry.id for entry, _ in self.draft.below.get(Place(part.package, path), ())]
         cause = f"changed by {', '.join(ids)}" if ids else found[:12]
         return f"{path} ({cause})"
 
     def _lay_edit(self, part: Part, edit: Edit) -> None:
         place = Place(part.package, edit.path)
-        file = self.cut.drafted(place)
+        file = self.draft.drafted(place)
         try:
             if edit.source:
                 file = self._start_of_copy(Place(part.package, edit.source), file)
@@ -101,12 +123,12 @@ class Fitting:
         except DoesNotFit as error:
             self._mismatches += [(edit.path, mismatch) for mismatch in error.mismatches]
             return
-        self.cut.draft[place] = result
+        self.draft.files[place] = result
         if result and has_git_hash(file, edit.git_before):
             self._check_git_result(edit, result)
 
     def _start_of_copy(self, source: Place, existing: File | None) -> File | None:
-        start = self.cut.drafted(source)
+        start = self.draft.drafted(source)
         if existing and not start:
             raise DoesNotFit(Mismatch("present", f"it is already renamed from {source.path}."))
         if existing:
@@ -114,13 +136,13 @@ class Fitting:
         return start
 
     def _check_overwrite(self, part: Part, edit: Edit, file: File | None) -> None:
-        """A whole file would silently undo the patches beneath it, or a new release."""
+        """Refuses to replace a whole file if that would undo another patch or a new release."""
         place = Place(part.package, edit.path)
         if edit.kind != "write" or (found := hash_of(file)) in part.pins(edit):
             return
         if self.replaced.get(place, found) != found and not part.pins(edit):
             self._untested(f"replaces {edit.path} whole, and that has changed since it last did.")
-        beneath = self.cut.below.get(place, ())
+        beneath = self.draft.below.get(place, ())
         unknown = [entry.id for entry, _ in beneath if entry.id not in self.patch.requires]
         if unknown:
             reason = f"replaces {edit.path} whole, and would undo {', '.join(unknown)}."
@@ -135,7 +157,7 @@ class Fitting:
             self.notes.append(Finding("diff.altered", "warning", self.patch.id, message))
 
     def _changes_something(self) -> bool:
-        return any(not same(file, self.cut.beneath(at)) for at, file in self.cut.draft.items())
+        return any(not same(file, self.draft.beneath(at)) for at, file in self.draft.files.items())
 
     def _already_there(self) -> Finding:
         partly = self._changes_something()
@@ -144,9 +166,41 @@ class Fitting:
             f"{self.patch.id} is {'partly ' * partly}already applied: by hand, by another patch, "
             f"or in this release. Nothing conflicts.{indented(lines)}"
         )
-        return Finding("patch.already-present", "error", self.patch.id, message)
+        hint = "If it was by hand, record it so that it can be reverted:\n"
+        hint += self.command.again("--adopt")
+        if "--adopt" in self.command.words:
+            hint = (
+                "--adopt cannot take files that match RECORD, or whose originals the patch "
+                "does not hold. If this release has the changes, leave the patch "
+                "out. If not, reinstall the package and apply it then."
+            )
+        return Finding("patch.already-present", "error", self.patch.id, message, hint)
 
-    def _refuse(self, id: str, reason: str, hint: str = "") -> None:
+    def _refuse(self, id: str, reason: str, hint: str = "", kind: type[Stop] = Stop) -> None:
         self._problems.append(
-            Finding(id, "error", self.patch.id, f"{self.patch.id} {reason}", hint)
+            kind(Finding(id, "error", self.patch.id, f"{self.patch.id} {reason}", hint))
         )
+
+
+def _differences(baseline: Baseline, found: Mapping[str, str]) -> list[str]:
+    return [path for path, digest in baseline.sha256.items() if found[path] != digest]
+
+
+def _nearest_baseline(part: Part, found: Mapping[str, str]) -> Baseline | None:
+    """The baseline that differs least and, among those, pins most."""
+    return min(
+        part.baselines,
+        key=lambda baseline: (len(_differences(baseline, found)), -len(baseline.sha256)),
+        default=None,
+    )
+
+
+def _usable_baseline(part: Part, found: Mapping[str, str]) -> str | None:
+    """For an untested package: the baseline whose `only_on` changes apply, or None if unclear."""
+    varying = {edit.path for edit in part.edits if edit.only_on}
+    if not varying:
+        return ""
+    names = [one.name for one in part.baselines if not varying & set(_differences(one, found))]
+    if names and all(part.edits_on(name) == part.edits_on(names[0]) for name in names):
+        return names[0]
+    return None

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Collection
 
 from nxpatch.patching.content import File, sha256, to_bytes, to_text
-from nxpatch.patching.hunks import DoesNotFit, Mismatch, apply_hunks, unapply_hunks, uses_crlf
-from nxpatch.patching.model import Edit
+from nxpatch.patching.definition.patch import Edit
+from nxpatch.patching.plan.hunks import DoesNotFit, Mismatch, apply_hunks, unapply_hunks, uses_crlf
 
 
 def apply_edit(edit: Edit, file: File | None, pins: Collection[str] = ()) -> File | None:

@@ -8,14 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from nxpatch.patching.boundary import outside
-from nxpatch.patching.installs import Install, Installs
-from nxpatch.patching.ledger import Place
-from nxpatch.patching.model import Edit
+from nxpatch.patching.content import Place
+from nxpatch.patching.definition.patch import Edit
+from nxpatch.patching.installs import Install, Installs, outside
 from nxpatch.report.errors import BadInput
 
 if TYPE_CHECKING:
-    from nxpatch.patching.diffs import FileDiff
+    from nxpatch.patching.definition.diffs import FileDiff
 
 Parts = tuple[str, ...]
 
@@ -27,6 +26,8 @@ _MOST_ASKED = 5000
 
 
 class Placed(NamedTuple):
+    """A diff's edits with their installed paths, and the files that were left out."""
+
     edits: dict[str, list[Edit]]  # by package
     skipped: list[str]
     taken_as_empty: list[str]
@@ -42,6 +43,8 @@ def is_test_or_doc(path: str) -> bool:
 
 
 class Placer:
+    """Matches the paths in a diff to the files of installed packages."""
+
     def __init__(self, installs: Installs, package: str, patched: Collection[Place]) -> None:
         """`patched` files count as installed: another patch adds them, or has deleted them."""
         self._installs = installs
@@ -65,14 +68,14 @@ class Placer:
         return placed
 
     def _learn_layout(self, files: Sequence[FileDiff]) -> None:
-        """A file that is installed proves that the folders before its package are to be dropped."""
+        """Learns, from the files that are installed, which leading folders the diff's paths have."""
         names = [one for file in files if file.old for one in (file.old, file.new) if one]
         if self._editables:
-            # One question to the target, in place of one for each folder name.
+            # Ask the target about all folder names at once, since each question starts Python.
             parts = {part.removesuffix(".py") for file in files for part in _parts(file.name)}
             self._installs.target.locate(sorted(parts)[:_MOST_ASKED])
         for name in names:
-            for prefix, place in self._readings(_parts(name)):
+            for prefix, place in self._splits(_parts(name)):
                 if self._exists(place):
                     self._proven.add(prefix)
                     break
@@ -80,7 +83,7 @@ class Placer:
             self._base = self._folder_of([file for file in files if file.old], self._only)
 
     def _folder_of(self, files: Sequence[FileDiff], install: Install) -> Parts:
-        """The package's own folder if it has one of the files, or the only subfolder with all."""
+        """Where the diff was made: the top folder if it has any file, or the one that has all."""
 
         def has(folder: Parts, file: FileDiff) -> bool:
             names = (name for name in (file.old, file.new) if name and ".." not in name)
@@ -135,13 +138,13 @@ class Placer:
         parts = _parts(name)
         if self._base and self._only and name and not name.startswith("/"):
             return Place(self._only.name, "/".join(self._base + parts))
-        for prefix, place in self._readings(parts):
+        for prefix, place in self._splits(parts):
             in_site = prefix[-1:] in (("site-packages",), ("dist-packages",))
             if prefix in _SOURCE_FOLDERS or prefix in self._proven or in_site:
                 return place
         return None
 
-    def _readings(self, parts: Parts) -> Iterator[tuple[Parts, Place]]:
+    def _splits(self, parts: Parts) -> Iterator[tuple[Parts, Place]]:
         """Each way to split a path into folders to drop and a path in a package."""
         # What stands before site-packages is just where the environment was.
         sites = [at + 1 for at, part in enumerate(parts) if part.endswith("-packages")]
@@ -185,7 +188,7 @@ class Placer:
         return path is not None and (place in self._patched or os.path.isfile(path))
 
     def _is_left_out_of_wheel(self, place: Place, *, added: bool) -> bool:
-        """Tests and docs inside a package. An added file is kept unless it surely is one."""
+        """Whether it is a test or doc that the wheel does not ship. In doubt, a new file is not."""
         if self._exists(place):
             return False
         if not added:

@@ -1,24 +1,13 @@
-"""Holds the ledger against the files on disk."""
+"""Compares the ledger with the files on disk."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from nxpatch.environment.interpreter import Target
+from nxpatch.patching.content import Place
 from nxpatch.patching.installs import Install, Installs
-from nxpatch.patching.ledger import Entry, Layer, Ledger, Place, stacks
-from nxpatch.report.model import PatchState
-
-
-class Survey(NamedTuple):
-    entries: list[Entry]  # the ledger's, with each layer that is gone marked as lost
-    modified: set[Place]
-    reinstalled: set[str]
-    hashes: dict[Place, str | None]
-
-    def state(self, entry: Entry) -> PatchState:
-        if any(layer.place in self.modified for layer in entry.live):
-            return "modified"
-        return "lost" if any(layer.lost for layer in entry.layers) else "applied"
+from nxpatch.patching.plan.layers import Layer, Survey, layers_by_file
+from nxpatch.patching.store.ledger import Ledger, Store
+from nxpatch.report.model import Finding
 
 
 def take_survey(ledger: Ledger, installs: Installs) -> Survey:
@@ -32,8 +21,8 @@ def take_survey(ledger: Ledger, installs: Installs) -> Survey:
             reinstalled.add(name)
     lost: set[tuple[str, Place]] = set()
     modified = set()
-    for place, stack in stacks(ledger.entries).items():
-        layers = [layer for _, layer in stack]
+    for place, applied in layers_by_file(ledger.entries).items():
+        layers = [layer for _, layer in applied]
         present = _layers_present(layers, hashes[place])
         if place.package in reinstalled:
             survives = _survives(installs.get(place.package), layers[0], hashes[place])
@@ -41,7 +30,7 @@ def take_survey(ledger: Ledger, installs: Installs) -> Survey:
         if present is None:
             modified.add(place)
         else:
-            lost.update((entry.id, place) for entry, _ in stack[present:])
+            lost.update((entry.id, place) for entry, _ in applied[present:])
     entries = [
         entry._replace(
             layers=[
@@ -72,3 +61,21 @@ def _survives(install: Install | None, lowest: Layer, on_disk: str | None) -> bo
     return (
         lowest.before is None and install.record is not None and lowest.path not in install.record
     )
+
+
+def find_interrupted(store: Store, target: Target) -> list[Finding]:
+    """One error for each patch whose files an unfinished run may have left half written."""
+    journal = None if store.in_own_run else store.open_journal()
+    if journal is None:
+        return []
+    ids = store.read_document(journal, lambda body: list(body["patches"]))
+    survey = take_survey(store.read_ledger(), Installs(target))
+    # Half-written files make the other patches on them look lost or modified.
+    harmed = [one.id for one in survey.entries if one.id in ids or survey.state(one) != "applied"]
+    findings = []
+    for id in dict.fromkeys([*harmed, *ids]):
+        message = f"A run that was changing {id} was interrupted, so its files may be a mix."
+        hint = "Run that command again. Any apply or revert recovers first, such as:\n"
+        hint += target.command("revert", id)
+        findings.append(Finding("patch.interrupted", "error", id, message, hint))
+    return findings

@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from nxpatch.patching.model import Hunk
+from nxpatch.patching.content import split_lines
+from nxpatch.patching.definition.patch import Hunk
 
 _SHOWN_LINES = 12
 _MOST_MATCHES = 50
 
 
 class Mismatch(NamedTuple):
+    """One reason why an edit does not fit a file."""
+
     kind: Literal["conflict", "ambiguous", "present"]
     detail: str  # completes a sentence that starts with the file's path
 
 
 class DoesNotFit(Exception):
+    """Raised with every reason why an edit does not fit a file."""
+
     def __init__(self, *mismatches: Mismatch) -> None:
         super().__init__(*mismatches)
         self.mismatches = mismatches
-
-
-def split_lines(text: str) -> list[str]:
-    # str.splitlines also splits at form feeds and lone CRs, which diff does not.
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def uses_crlf(text: str) -> bool:
@@ -36,7 +35,7 @@ def uses_crlf(text: str) -> bool:
 
 
 def apply_hunks(text: str, hunks: Sequence[Hunk], *, pinned: bool = False) -> str:
-    """`pinned` says that this is the very file they were made for, so line numbers hold."""
+    """With `pinned`, this is the file that the hunks were made for, so line numbers are trusted."""
     file = _Text(text)
     located = []
     mismatches = []

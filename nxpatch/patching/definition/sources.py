@@ -9,14 +9,12 @@ from pathlib import Path
 
 from nxpatch.environment.distributions import normalise
 from nxpatch.files.text import read_bytes
-from nxpatch.patching.boundary import installed
-from nxpatch.patching.content import MAX_FILE_BYTES, to_text
-from nxpatch.patching.download import check_pin, download, is_url, public
+from nxpatch.patching.content import MAX_FILE_BYTES, Place, to_text
+from nxpatch.patching.definition.download import check_pin, download, is_url, public
+from nxpatch.patching.definition.manifest import Change, Manifest, read_manifest
+from nxpatch.patching.definition.patch import Edit, Part, Patch
+from nxpatch.patching.definition.placement import Placed, Placer, is_test_or_doc
 from nxpatch.patching.installs import Installs
-from nxpatch.patching.ledger import Place
-from nxpatch.patching.manifest import Change, Manifest
-from nxpatch.patching.model import Edit, Part, Patch
-from nxpatch.patching.placement import Placed, Placer, is_test_or_doc
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Level, indented
 
@@ -26,9 +24,15 @@ Loaded = tuple[Patch, list[Finding]]
 
 
 @dataclass(frozen=True)
-class Folder:
+class PatchFolder:
+    """A patch given as a folder with a patch.toml."""
+
     path: Path
     manifest: Manifest
+
+    @classmethod
+    def read(cls, path: Path) -> PatchFolder:
+        return cls(path, read_manifest(path))
 
     @property
     def id(self) -> str:
@@ -59,7 +63,7 @@ class Folder:
         parts = []
         diffs: list[Placed] = []
         for package in manifest.package:
-            name = installed(installs, normalise(package.name)).name
+            name = installs.require(normalise(package.name)).name
             edits: list[Edit] = []
             known = set(patched)
             for change in package.change:
@@ -94,7 +98,9 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Diff:
+class DiffFile:
+    """A patch given as a bare diff, from a file, a pipe or a URL."""
+
     id: str
     name: str
     data: bytes
@@ -107,17 +113,18 @@ class Diff:
 
     def load(self, installs: Installs, patched: Collection[Place]) -> Loaded:
         if self.package:
-            installed(installs, self.package)
+            installs.require(self.package)
         placed = _place(self.data, self.name, Placer(installs, self.package, patched))
         parts = [Part(package, edits) for package, edits in placed.edits.items()]
         return _finish(Patch(self.id, self.summary, parts), [placed])
 
 
-Source = Folder | Diff
+PatchSource = PatchFolder | DiffFile
 
 
 def _place(data: bytes, name: str, placer: Placer) -> Placed:
-    from nxpatch.patching.diffs import read_diff
+    # `check` reads the catalogue, and must not pay for importing unidiff.
+    from nxpatch.patching.definition.diffs import read_diff
 
     files = read_diff(data, name)
     _check_size(len(files), name)

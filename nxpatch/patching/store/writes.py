@@ -1,54 +1,86 @@
-"""Turns a plan into all that must be written: code, bytecode, RECORD, backups and ledger."""
+"""Writes a plan to disk: code, bytecode, RECORD, backups and ledger."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nxpatch.patching.boundary import installed, outside
-from nxpatch.patching.bytecode import bytecode_of
-from nxpatch.patching.content import READABLE, File, hash_on_disk, read_file, sha256
-from nxpatch.patching.installs import Install
-from nxpatch.patching.ledger import Ledger, Place, Stamp, stacks
-from nxpatch.patching.plan import Plan
-from nxpatch.patching.record import Record
-from nxpatch.patching.store import encode_document
-from nxpatch.patching.transaction import Write
+from nxpatch.patching.content import READABLE, File, Place, hash_on_disk, read_file, sha256
+from nxpatch.patching.installs import Install, outside
+from nxpatch.patching.plan.layers import layers_by_file
+from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.record import RecordFile
+from nxpatch.patching.store.disk import bytecode_of
+from nxpatch.patching.store.ledger import InstallStamp, Ledger, encode_document
+from nxpatch.patching.store.permissions import check_writes
+from nxpatch.patching.store.transaction import Write, transact
+from nxpatch.patching.store.workspace import Workspace
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
 
-if TYPE_CHECKING:
-    from nxpatch.patching.workspace import Workspace
+
+def commit(
+    workspace: Workspace, plan: Plan, ids: list[str], confirm: Callable[[], None] | None = None
+) -> dict[Place, Path]:
+    """Write the plan in one transaction. Returns where the copies of overwritten edits are."""
+    writes = _Writes(workspace, plan)
+    check_writes(writes.all, workspace.command)
+    try:
+        if writes.all:
+            transact(workspace.store, ids, writes.all, confirm)
+        elif confirm:
+            confirm()
+    except OSError as error:
+        raise _failed(workspace, error) from None
+    return writes.kept
 
 
-class Writes:
+def _failed(workspace: Workspace, error: OSError) -> Stop:
+    subject = str(error.filename or workspace.store.site)
+    outcome = "Everything is as it was."
+    if workspace.store.open_journal():
+        outcome = "Undoing it failed too; the next apply or revert will finish that."
+    message = f"Writing failed: {error.strerror or error}. {outcome}\n  {subject}"
+    if isinstance(error, PermissionError):
+        hint = workspace.command.with_sudo()
+        return Stop(Finding("write.permission", "error", subject, message, hint))
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    hint = "Free some space, and run it again." if full else ""
+    return Stop(Finding("write.failed", "error", subject, message, hint))
+
+
+class _Writes:
+    """Every file that a plan makes nxpatch write or delete, in order."""
+
     def __init__(self, workspace: Workspace, plan: Plan) -> None:
         self._workspace = workspace
-        self._stack = plan.stack
-        self._patched = stacks(plan.stack.entries)
+        self._result = plan.result
+        self._patched = layers_by_file(plan.result.entries)
         self.kept: dict[Place, Path] = {}
         self.all: list[Write] = []
-        if not plan.stack.files and plan.stack.entries == workspace.survey.entries:
+        if not plan.result.files and plan.result.entries == workspace.survey.entries:
             return
         # A file that was put back by hand still has the patch's row in RECORD.
-        for place, stack in stacks(workspace.ledger.entries).items():
+        for place, layers in layers_by_file(workspace.ledger.entries).items():
             same_install = place.package not in workspace.survey.reinstalled
-            put_back = stack[-1][1].after != workspace.survey.hashes[place]
+            put_back = layers[-1][1].after != workspace.survey.hashes[place]
             if same_install and put_back and place not in workspace.survey.modified:
-                plan.stack.files.setdefault(place, workspace.file(place))
+                plan.result.files.setdefault(place, workspace.file(place))
         code = [self._code(place, file) for place, file in workspace.changes(plan).items()]
         self._check_nesting(code)
         self.all += self._copies(plan.overwritten)
         self.all += self._bytecode()
         self.all += code
-        touched = {place.package for place in self._stack.files}
+        touched = {place.package for place in self._result.files}
         in_use = {place.package for place in self._patched}
         stamps = {name: self._stamp(name, name in touched) for name in sorted(touched | in_use)}
         self.all += self._store(
-            Ledger(self._stack.entries, {name: stamps[name] for name in in_use})
+            Ledger(self._result.entries, {name: stamps[name] for name in in_use})
         )
 
     def _record_path(self, place: Place) -> Path | None:
-        install = installed(self._workspace.installs, place.package)
+        install = self._workspace.installs.require(place.package)
         return install.record_path if install.record else None
 
     def _code(self, place: Place, file: File | None) -> Write:
@@ -67,8 +99,8 @@ class Writes:
                 raise outside(str(path), "the package", f", under the file {min(clash)}")
 
     def _bytecode(self) -> Iterator[Write]:
-        for package in sorted({place.package for place in self._stack.files}):
-            places = [place for place in self._stack.files if place.package == package]
+        for package in sorted({place.package for place in self._result.files}):
+            places = [place for place in self._result.files if place.package == package]
             record = self._record_path(places[0])
             for path in bytecode_of(map(self._workspace.path, places)):
                 if path.parent.name == "__pycache__" and path.parent.is_symlink():
@@ -81,28 +113,28 @@ class Writes:
                 self.kept[place] = self._workspace.store.kept / sha256(file.data)[:12] / place.path
                 yield Write(self.kept[place], File(file.data, file.mode))
 
-    def _stamp(self, package: str, touched: bool) -> Stamp:
+    def _stamp(self, package: str, touched: bool) -> InstallStamp:
         """Also adds the package's new RECORD to the writes."""
         install = self._workspace.installs.get(package)
         assert install is not None
         if install.record is None:
-            return Stamp(install.version, install.contents, None)
+            return InstallStamp(install.version, install.contents, None)
         old = self._workspace.ledger.stamps.get(package)
         same_install = package not in self._workspace.survey.reinstalled
         digest = old.record if old and old.record and same_install else None
-        digest = digest or self._stack.save(install.record.data)
+        digest = digest or self._result.save(install.record.data)
         record = self._new_record(install, install.record, digest) if touched else install.record
-        return Stamp(install.version, record.fingerprint(), digest)
+        return InstallStamp(install.version, record.fingerprint(), digest)
 
-    def _new_record(self, install: Install, record: Record, original_digest: str) -> Record:
-        files = {at: file for at, file in self._stack.files.items() if at.package == install.name}
+    def _new_record(self, install: Install, record: RecordFile, original_digest: str) -> RecordFile:
+        files = {at: file for at, file in self._result.files.items() if at.package == install.name}
         patched = {at.path: file and file.data for at, file in files.items() if at in self._patched}
         restored = [at.path for at in files if at not in self._patched]
-        original, now = self._stack.saved(original_digest), read_file(install.record_path)
+        original, now = self._result.saved(original_digest), read_file(install.record_path)
         assert original is not None and now is not None
         if install.record_path.parent.is_symlink():
             raise outside(str(install.record_path), install.name, ", behind a link")
-        record = record.updated(patched, restored, Record(original.data))
+        record = record.updated(patched, restored, RecordFile(original.data))
         self.all.append(
             Write(install.record_path, File(record.data, now.mode), install.record_path)
         )
@@ -113,10 +145,10 @@ class Writes:
         needed = set(ledger.objects())
         present = {path.name for path in store.objects.glob("[0-9a-f]*")}
         private = self._private_hashes()
-        for digest in sorted(needed & set(self._stack.objects)):
+        for digest in sorted(needed & set(self._result.objects)):
             if digest not in present or hash_on_disk(store.objects / digest) != digest:
                 mode = 0o600 if digest in private else READABLE
-                yield Write(store.objects / digest, File(self._stack.objects[digest], mode))
+                yield Write(store.objects / digest, File(self._result.objects[digest], mode))
         yield Write(
             store.ledger, File(encode_document(ledger.to_json())) if ledger.entries else None
         )
@@ -127,7 +159,7 @@ class Writes:
         """The backups of files that not everyone may read."""
         return {
             digest
-            for place in self._stack.files
+            for place in self._result.files
             if (file := self._workspace.file(place)) and not file.mode & 0o004
             for _, layer in self._patched.get(place, ())
             for digest in (layer.before, layer.after)

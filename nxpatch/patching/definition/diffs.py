@@ -16,10 +16,8 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from nxpatch.files.text import not_text
-from nxpatch.patching.content import to_text
-from nxpatch.patching.diff_names import plain_name, take_git_names, unquoted, without_prefixes
-from nxpatch.patching.hunks import split_lines
-from nxpatch.patching.model import Edit, Hunk
+from nxpatch.patching.content import split_lines, to_bytes, to_text
+from nxpatch.patching.definition.patch import Edit, Hunk
 from nxpatch.report.errors import BadInput
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,16}m")
@@ -33,11 +31,15 @@ _DIFFSTAT = re.compile(
 _STRAY = re.compile(r"@@|\+(?!\+\+ )|-(?!-\s*$|--)")
 _EMPTY_BLOBS = ("e69de29", "473a0f4")
 _MAX_HEADER = 4096
+_GIT = "diff --git "
+_EXTENDED = ("old mode", "new ", "deleted file", "similarity", "dissim", "rename", "copy", "index ")
+_QUOTED = r'"(?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"'
+_EPOCH = re.compile(r"1970-01-01 |1969-12-31 ")
 
 
 @dataclass(frozen=True)
 class FileDiff:
-    """One file of a diff, with its names as the diff has them, less git's a/ and b/."""
+    """The part of a diff that is about one file, with its names less git's a/ and b/."""
 
     old: str  # empty for an added file
     new: str  # empty for a deleted file
@@ -85,14 +87,14 @@ def _read_commit(text: str) -> list[FileDiff]:
     elif not start and "\n+++ " in message:
         message = message[: message.find("\n--- ") + 1]
     lines = split_lines(text[len(message) :])
-    cut = bool(lines) and not lines[-1].endswith("\n")
-    if cut:
+    unterminated = bool(lines) and not lines[-1].endswith("\n")
+    if unterminated:
         lines[-1] += "\n"
     if any(len(line) > _MAX_HEADER for line in lines if line.startswith(("diff ", "Binary "))):
         raise ValueError("a header line is too long")
-    git_names = take_git_names(lines)
+    git_names = _take_git_names(lines)
     parsed = PatchSet(lines)
-    _check_leftovers(parsed, lines, cut)
+    _check_leftovers(parsed, lines, unterminated)
     _check_diffstat(parsed, message, lines)
     files = [_convert(file, git_names.get(file.diff_line_no or 0)) for file in parsed]
     files += _only_in(lines)
@@ -100,7 +102,7 @@ def _read_commit(text: str) -> list[FileDiff]:
     return sorted(files, key=lambda file: file.move != "copy")
 
 
-def _check_leftovers(parsed: Any, lines: list[str], cut: bool) -> None:
+def _check_leftovers(parsed: Any, lines: list[str], unterminated: bool) -> None:
     in_hunks = {line.diff_line_no for file in parsed for hunk in file for line in hunk}
     first = min((file.diff_line_no for file in parsed), default=len(lines))
     for number, line in enumerate(lines, 1):
@@ -116,7 +118,7 @@ def _check_leftovers(parsed: Any, lines: list[str], cut: bool) -> None:
     last = lines[-1].rstrip("\n")
     if last.startswith("diff ") and parsed[-1].diff_line_no < len(lines):
         raise ValueError(f"nothing follows {last!r}")
-    if cut and (last.startswith("+") or "diff ".startswith(last)):
+    if unterminated and (last.startswith("+") or "diff ".startswith(last)):
         raise ValueError(f"its last line, {last[:60]!r}, has no line end; add one if it is whole")
 
 
@@ -173,14 +175,14 @@ def _names(
 ) -> tuple[str, str, str]:
     moved = re.search(r"^(rename|copy) from (.+)\n\1 to (.+)$", header, re.MULTILINE)
     if moved:
-        return unquoted(moved[2]), unquoted(moved[3]), moved[1]
+        return _unquoted(moved[2]), _unquoted(moved[3]), moved[1]
     old, new = git_names or (file.source_file, file.target_file)
-    old = plain_name(old, file.source_timestamp, has_lines=any(one.side("-") for one in hunks))
-    new = plain_name(new, file.target_timestamp, has_lines=any(one.side("+") for one in hunks))
+    old = _plain_name(old, file.source_timestamp, has_lines=any(one.side("-") for one in hunks))
+    new = _plain_name(new, file.target_timestamp, has_lines=any(one.side("+") for one in hunks))
     old, new = "" if "\nnew file" in header else old, "" if "\ndeleted file" in header else new
     if not old and not new:
         raise ValueError("a header names no file")
-    return *without_prefixes(old, new), ""
+    return *_without_prefixes(old, new), ""
 
 
 def _hunk(hunk: Any) -> Hunk:
@@ -196,3 +198,56 @@ def _hunk(hunk: Any) -> Hunk:
     if any(not line.endswith("\n") for sign in "-+" for line in result.side(sign)[:-1]):
         raise ValueError("a 'No newline at end of file' mark stands in the middle of a hunk")
     return result
+
+
+def _take_git_names(lines: list[str]) -> dict[int, tuple[str, str]]:
+    """Returns each git header's two names by line number, and puts dummy names in `lines`.
+
+    unidiff splits a header at the wrong space unless its prefixes are a/ and b/.
+    """
+    names = {}
+    for index, line in enumerate(lines):
+        if not line.startswith(_GIT):
+            continue
+        old, new = _halves(line[len(_GIT) : -1])
+        lines[index] = f"{_GIT}a/_ b/_\n"
+        at = index + 1
+        while at < len(lines) and lines[at].startswith(_EXTENDED):
+            at += 1
+        if [one[:4] for one in lines[at : at + 2]] == ["--- ", "+++ "]:
+            old, new = (one[4:-1].partition("\t")[0] for one in lines[at : at + 2])
+            deleted = any(one.startswith("deleted file") for one in lines[index:at])
+            lines[at : at + 2] = ["--- a/_\n", "+++ /dev/null\n" if deleted else "+++ b/_\n"]
+        names[index + 1] = old, new
+    return names
+
+
+def _plain_name(name: str, timestamp: str | None, *, has_lines: bool) -> str:
+    """The name without quotes or time. Empty for no file, which `diff -N` marks with time 0."""
+    # Copying from a terminal turns the tab before the time into spaces.
+    name, *pasted = re.split(r"(?<! ) +(?=\d{4}-\d\d-\d\d \d\d:\d\d)", name.rstrip(), maxsplit=1)
+    absent = not has_lines and _EPOCH.match(timestamp or "".join(pasted))
+    return "" if name == "/dev/null" or absent else _unquoted(name)
+
+
+def _without_prefixes(old: str, new: str) -> tuple[str, str]:
+    """Drops a/ and b/, or the c/ i/ o/ w/ 1/ 2/ that git can be set to write."""
+    if all(re.match("[abciow12]/", name) for name in (old, new) if name) and old[:1] != new[:1]:
+        return old[2:], new[2:]
+    return old, new
+
+
+def _unquoted(name: str) -> str:
+    if not re.fullmatch(_QUOTED, name):
+        return name
+    return to_text(to_bytes(name[1:-1]).decode("unicode_escape").encode("latin-1"))
+
+
+def _halves(text: str) -> tuple[str, str]:
+    middle = len(text) // 2
+    if text[middle : middle + 1] == " " and text[:middle][2:] == text[middle + 1 :][2:]:
+        return text[:middle], text[middle + 1 :]
+    second = re.search(r' (?="?b/)', text) or re.search(" ", text)
+    if second is None:
+        raise ValueError(f"this header names no two files: {_GIT}{text}")
+    return text[: second.start()], text[second.end() :]

@@ -1,4 +1,4 @@
-"""File operations that are on the disk when they return, whatever the umask."""
+"""File operations that survive a crash and ignore the umask, and the search for bytecode."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def remove(path: Path) -> None:
 
 
 def remove_if_empty(folder: Path) -> bool:
-    """Whether the folder is gone."""
+    """Returns whether the folder is gone."""
     if folder.is_symlink():
         return False
     with contextlib.suppress(FileNotFoundError):
@@ -68,3 +68,34 @@ def _take_owner(path: Path, like: Path) -> None:
         os.lchown(path, wanted.st_uid, wanted.st_gid)
     elif wanted.st_gid != have.st_gid and wanted.st_gid in os.getgroups():
         os.lchown(path, -1, wanted.st_gid)
+
+
+def bytecode_of(paths: Iterable[Path]) -> list[Path]:
+    """The .pyc files of these sources, for every interpreter tag and optimisation level."""
+    prefix = os.environ.get("PYTHONPYCACHEPREFIX")
+    found = []
+    for folder, stems in _modules(paths).items():
+        # A .pyc beside the source runs as soon as the source is deleted.
+        caches = [folder, folder / "__pycache__"]
+        caches += [Path(prefix, *folder.parts[1:]).absolute()] if prefix else []
+        found += [file for cache in caches for file in _compiled(cache, stems, ".pyc")]
+    return found
+
+
+def extensions_of(paths: Iterable[Path]) -> list[Path]:
+    """The extension modules built from these sources, which `import` prefers to them."""
+    modules = _modules(paths).items()
+    return [file for folder, stems in modules for file in _compiled(folder, stems, ".so")]
+
+
+def _modules(paths: Iterable[Path]) -> dict[Path, set[str]]:
+    modules: dict[Path, set[str]] = {}
+    for path in paths:
+        if path.suffix == ".py":
+            modules.setdefault(path.parent, set()).add(path.stem)
+    return modules
+
+
+def _compiled(folder: Path, stems: set[str], suffix: str) -> list[Path]:
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return [folder / one for one in names if one.endswith(suffix) and one.split(".")[0] in stems]

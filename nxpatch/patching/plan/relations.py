@@ -1,4 +1,4 @@
-"""Holds patches to their `requires` and `conflicts`."""
+"""Checks and orders patches by their `requires` and `conflicts`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import graphlib
 from collections.abc import Collection, Iterator, Sequence
 
 from nxpatch.environment.interpreter import Target
-from nxpatch.patching.ledger import Entry
-from nxpatch.patching.model import Patch
+from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.plan.layers import Entry
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
 
@@ -39,7 +39,7 @@ def in_order(patches: Sequence[Patch]) -> list[Patch]:
 
 
 def unmet(patches: Sequence[Patch], entries: Sequence[Entry], target: Target) -> Iterator[Finding]:
-    """What stands against applying `patches` on top of `entries`."""
+    """The reasons why `patches` cannot be applied on top of `entries`."""
     coming = {patch.id: patch.conflicts for patch in patches}
     whole = {entry.id for entry in entries if entry.live == entry.layers} | set(coming)
     present = {entry.id: entry.conflicts for entry in entries if entry.live} | coming
@@ -58,7 +58,7 @@ def unmet(patches: Sequence[Patch], entries: Sequence[Entry], target: Target) ->
 
 
 def dependants(ids: Collection[str], entries: Sequence[Entry], target: Target) -> Iterator[Finding]:
-    """What stands against reverting `ids`."""
+    """The reasons why `ids` cannot be reverted."""
     for entry in entries:
         needed = [id for id in entry.requires if id in ids]
         if needed and entry.live and entry.id not in ids:

@@ -1,4 +1,4 @@
-"""The folder in an environment that holds the ledger, the backups and the journal."""
+"""The ledger of applied patches, and the folder that holds it, the backups and the journal."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.content import sha256
-from nxpatch.patching.ledger import Ledger
+from nxpatch.patching.installs import own_sites
+from nxpatch.patching.plan.layers import Entry, Layer
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 
@@ -25,18 +26,9 @@ _FOLDER = ".nxpatch"
 _held: ContextVar[tuple[tuple[Path, int], ...]] = ContextVar("held", default=())
 
 
-def own_sites(target: Target) -> list[Path]:
-    """The target's site folders, without those that it borrows from elsewhere."""
-    return [
-        folder
-        for folder in target.search_path
-        if folder.name in ("site-packages", "dist-packages")
-        and folder.is_relative_to(target.prefix)
-        and folder.is_dir()
-    ]
-
-
 class Store:
+    """The .nxpatch folder of one environment."""
+
     def __init__(self, target: Target) -> None:
         sites = own_sites(target) or [target.prefix]
         self.site = next((site for site in sites if os.path.lexists(site / _FOLDER)), sites[0])
@@ -50,7 +42,7 @@ class Store:
 
     @property
     def in_own_run(self) -> bool:
-        """Whether the caller is part of the run that is writing, as the verify of an apply is."""
+        """Whether this process holds the write lock, as it does during `apply --verify`."""
         return (self.folder, fcntl.LOCK_EX) in _held.get()
 
     @contextlib.contextmanager
@@ -127,3 +119,45 @@ def encode_document(body: dict[str, Any]) -> bytes:
 
 def _checksum(document: dict[str, Any]) -> str:
     return sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+class InstallStamp(NamedTuple):
+    """What a package's install looked like when it was patched, to notice a reinstall."""
+
+    version: str
+    contents: str
+    record: str | None  # SHA-256 of RECORD as the installer left it
+
+
+class Ledger(NamedTuple):
+    """The list of the patches applied to an environment."""
+
+    entries: list[Entry]  # in the order of stacking, lowest first
+    stamps: dict[str, InstallStamp]
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Ledger:
+        entries = [
+            Entry(**{**entry, "layers": [Layer(**layer) for layer in entry["layers"]]})
+            for entry in document["patches"]
+        ]
+        return cls(
+            entries, {name: InstallStamp(**stamp) for name, stamp in document["packages"].items()}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "patches": [
+                {**entry._asdict(), "layers": [layer._asdict() for layer in entry.layers]}
+                for entry in self.entries
+            ],
+            "packages": {name: stamp._asdict() for name, stamp in sorted(self.stamps.items())},
+        }
+
+    def objects(self) -> Iterator[str]:
+        """The hashes of everything that must be in the store."""
+        for entry in self.entries:
+            yield entry.definition
+            for layer in entry.live:
+                yield from filter(None, (layer.before, layer.after))
+        yield from filter(None, (stamp.record for stamp in self.stamps.values()))

@@ -1,0 +1,134 @@
+"""Shows what one patch does."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from nxpatch.commands.shared.reporting import open_target, reporting
+from nxpatch.environment.interpreter import Target
+from nxpatch.files.text import AnyPath
+from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.content import unified_diff
+from nxpatch.patching.definition.download import is_url, public
+from nxpatch.patching.definition.manifest import Change
+from nxpatch.patching.definition.sources import DiffFile, PatchFolder
+from nxpatch.patching.state import inspect
+from nxpatch.patching.store.workspace import open_workspace
+from nxpatch.report.model import Finding, PatchStatus, Report
+
+Shown = tuple[list[str], dict[str, object]]
+
+
+@reporting("show")
+def show(
+    patch: AnyPath,
+    *,
+    python: AnyPath | None = None,
+    package: str | None = None,
+    sha256: str | None = None,
+    patch_dirs: Iterable[AnyPath] = (),
+) -> Report:
+    target, name = open_target(python), os.fspath(patch)
+    catalogue = Catalogue(patch_dirs)
+    source = catalogue.find(name, sha256=sha256 or "", package=package or "")
+    inspection = inspect(target)
+    applied = {one.id: one for one in inspection.patches}
+    findings = list(inspection.findings) if inspection.unreadable else []
+    if source:
+        status = applied.get(source.id, PatchStatus(source.id, "not-applied", source.summary))
+    elif name in applied:
+        status = applied[name]
+    else:
+        raise catalogue.unknown(name, applied)
+    if isinstance(source, PatchFolder):
+        sections, details = _folder(source)
+    elif source:
+        sections, details = _diff(source, target, findings)
+    else:
+        sections, details = _applied(name, target)
+    state = "unknown" if inspection.unreadable else status.state
+    title = _wrapped(f"{status.id} ({state}): {source.summary if source else status.summary}")
+    patches = [] if inspection.unreadable else [status]
+    return Report("show", "", findings, patches, details, [title, *sections])
+
+
+def _folder(folder: PatchFolder) -> Shown:
+    manifest = folder.manifest
+    facts = {
+        "origin": manifest.origin,
+        "upstream": manifest.upstream,
+        "requires": ", ".join(manifest.requires),
+        "conflicts": ", ".join(manifest.conflicts),
+    }
+    paragraphs = manifest.description.strip().split("\n\n")
+    sections = [_wrapped(one) if "\n " not in one else one for one in paragraphs]
+    sections.append("\n".join(_wrapped(text, label) for label, text in facts.items() if text))
+    changes = []
+    for package in manifest.package:
+        tested = ", ".join(one.name for one in package.baseline) or "no pinned baseline"
+        versions = "any version" if package.versions == "*" else package.versions
+        sections.append(_wrapped(f"{package.name} {versions}", "package"))
+        sections[-1] += "\n" + _wrapped(tested, "tested on")
+        changes += ["\n".join(_change(folder, change)) for change in package.change]
+    details: dict[str, Any] = asdict(manifest) | {"changes": "\n\n".join(changes)}
+    del details["repairs"]
+    for change in (change for package in details["package"] for change in package["change"]):
+        change.update({key: public(change[key]) for key in ("diff", "file", "append")})
+    return sections + changes, details
+
+
+def _change(folder: PatchFolder, change: Change) -> Iterator[str]:
+    kinds = {
+        "diff": change.diff and public(change.diff),
+        "write": change.file and change.path,
+        "append to": change.append and change.path,
+        "delete": change.delete and change.path,
+    }
+    yield from (f"{kind} {name}" for kind, name in kinds.items() if name)
+    if change.only_on:
+        yield _wrapped(", ".join(change.only_on), "only on")
+    if is_url(change.source):
+        yield f"  from   {public(change.source)}\n  sha256 {change.sha256}"
+    elif change.source:
+        data = folder.content(change)
+        text = f"({len(data):,} bytes)" if b"\0" in data else data.decode("utf-8-sig", "replace")
+        yield text.rstrip("\n") if change.diff else textwrap.indent(text, "+", bool).rstrip("\n")
+
+
+def _diff(diff: DiffFile, target: Target, findings: list[Finding]) -> Shown:
+    with open_workspace(CommandLine(target), read_only=True) as workspace:
+        patch, notes = diff.load(workspace.installs, workspace.patched)
+    findings += notes
+    files = {part.package: sorted({edit.path for edit in part.edits}) for part in patch.parts}
+    text = diff.data.decode("utf-8-sig", "replace")
+    sections = ["\n  ".join([f"changes in {package}:", *paths]) for package, paths in files.items()]
+    return [*sections, text], {"id": diff.id, "files": files, "changes": text}
+
+
+def _applied(id: str, target: Target) -> Shown:
+    with open_workspace(CommandLine(target), read_only=True) as workspace:
+        result = workspace.plan().result
+        text = "".join(
+            unified_diff(layer.path, result.saved(layer.before), result.saved(layer.after))
+            for entry in result.entries
+            for layer in entry.live
+            if entry.id == id
+        )
+    return [text], {"id": id, "changes": text}
+
+
+def _wrapped(text: str, label: str = "") -> str:
+    first = f"{label}:".ljust(11) if label else ""
+    return textwrap.fill(
+        " ".join(text.split()),
+        80,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,35 @@
+"""The command that is running, from which a refusal builds the command to run next."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nxpatch.environment.interpreter import Target
+
+
+class CommandLine(NamedTuple):
+    """An nxpatch command as the user gave it, with its target apart from its other words."""
+
+    target: Target
+    words: Sequence[str] = ()
+
+    def again(self, *flags: str) -> str:
+        """The same command with these flags too."""
+        return self.target.command(*self.words, *(one for one in flags if one not in self.words))
+
+    def with_sudo(self) -> str:
+        """The same command under sudo, which resets PATH. Empty if the user is root already."""
+        if os.geteuid() == 0:
+            return ""
+        script = Path(os.path.abspath(sys.argv[0]))
+        launcher = [sys.executable, "-m", "nxpatch"]
+        if script.suffix == ".pyz":
+            launcher = [sys.executable, str(script)]
+        elif script.name == "nxpatch":
+            launcher = [str(script)]
+        return shlex.join(["sudo", *launcher, *self.words, "--python", str(self.target.python)])

@@ -1,0 +1,1 @@
+"""Works out the new bytes of every file. Opens no file itself."""

@@ -1,0 +1,152 @@
+"""Applied patches as layers on files, which can be read at any point in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from nxpatch.patching.content import READABLE, File, Place, hash_of, sha256
+from nxpatch.patching.definition.patch import Edit, Part, Patch
+from nxpatch.report.model import PatchState
+
+
+class Layer(NamedTuple):
+    """What one patch did to one file."""
+
+    package: str
+    path: str
+    before: str | None  # SHA-256; None where there is no file
+    after: str | None
+    mode: int | None = None  # the earlier mode, if the patch changed it or deleted the file
+    link: str = ""  # where the earlier file pointed, if it was a symbolic link
+    lost: bool = False
+
+    @property
+    def place(self) -> Place:
+        return Place(self.package, self.path)
+
+
+class Entry(NamedTuple):
+    """One applied patch, as the ledger holds it."""
+
+    id: str
+    summary: str
+    definition: str  # SHA-256 of the stored patch
+    versions: dict[str, str]  # of each package, when the patch was applied
+    baselines: dict[str, str]  # the baseline whose changes were used, by package
+    requires: list[str]
+    conflicts: list[str]
+    layers: list[Layer]
+
+    @property
+    def live(self) -> list[Layer]:
+        """The layers that are still on disk."""
+        return [layer for layer in self.layers if not layer.lost]
+
+
+def layers_by_file(entries: Iterable[Entry]) -> dict[Place, list[tuple[Entry, Layer]]]:
+    """The layers that are on each file, lowest first."""
+    found: dict[Place, list[tuple[Entry, Layer]]] = {}
+    for entry in entries:
+        for layer in entry.live:
+            found.setdefault(layer.place, []).append((entry, layer))
+    return found
+
+
+class Survey(NamedTuple):
+    """The ledger's patches compared with the files on disk."""
+
+    entries: list[Entry]  # the ledger's, with each layer that is gone marked as lost
+    modified: set[Place]
+    reinstalled: set[str]
+    hashes: dict[Place, str | None]
+
+    def state(self, entry: Entry) -> PatchState:
+        if any(layer.place in self.modified for layer in entry.live):
+            return "modified"
+        return "lost" if any(layer.lost for layer in entry.layers) else "applied"
+
+
+class InstalledFiles(Protocol):
+    """What planning may ask about the environment."""
+
+    def file(self, place: Place) -> File | None: ...
+
+    def saved(self, digest: str) -> bytes: ...
+
+    def is_as_shipped(self, place: Place) -> bool: ...
+
+    def is_unlisted(self, place: Place) -> bool: ...
+
+    def version(self, package: str) -> str: ...
+
+
+class PlannedFiles:
+    """The patches, files and backups that the environment will have after a plan."""
+
+    def __init__(self, entries: Iterable[Entry], installed: InstalledFiles) -> None:
+        self.entries = list(entries)
+        self.files: dict[Place, File | None] = {}  # the new content; None deletes the file
+        self.objects: dict[str, bytes] = {}
+        self._installed = installed
+        self._edits: dict[str, dict[Place, tuple[Part, list[Edit]]]] = {}
+
+    def position(self, id: str) -> int | None:
+        return next((at for at, entry in enumerate(self.entries) if entry.id == id), None)
+
+    def current(self, place: Place) -> File | None:
+        return self.files[place] if place in self.files else self._installed.file(place)
+
+    def saved(self, digest: str | None, mode: int = READABLE, link: str = "") -> File | None:
+        if digest is None:
+            return None
+        data = self.objects[digest] if digest in self.objects else self._installed.saved(digest)
+        return File(data, mode, link)
+
+    def save(self, data: bytes) -> str:
+        digest = sha256(data)
+        self.objects[digest] = data
+        return digest
+
+    def edits(self, entry: Entry, place: Place) -> tuple[Part, list[Edit]]:
+        """What an applied patch does to one file, from the stored copy of the patch."""
+        if entry.definition not in self._edits:
+            file = self.saved(entry.definition)
+            assert file is not None
+            found = self._edits[entry.definition] = {}
+            for part in Patch.decode(file.data).parts:
+                for edit in part.edits_on(entry.baselines[part.package]):
+                    found.setdefault(Place(part.package, edit.path), (part, []))[1].append(edit)
+        return self._edits[entry.definition][place]
+
+    def layer(self, place: Place, before: File | None, after: File | None) -> Layer:
+        """Describes one change of a file, and keeps its bytes from before and after."""
+        for file in filter(None, (before, after)):
+            self.save(file.data)
+        mode = before.mode if before and (not after or after.mode != before.mode) else None
+        return Layer(*place, hash_of(before), hash_of(after), mode, before.link if before else "")
+
+
+class Draft:
+    """Changes being made to the files as they were before the patch at `position`."""
+
+    def __init__(self, planned: PlannedFiles, position: int) -> None:
+        self._planned = planned
+        self.position = position
+        self.below = layers_by_file(planned.entries[:position])
+        self.above = layers_by_file(planned.entries[position:])
+        self.files: dict[Place, File | None] = {}
+
+    def beneath(self, place: Place) -> File | None:
+        """The file as it was before the patch at `position` and all later ones."""
+        current = self._planned.current(place)
+        layers = [layer for _, layer in self.above.get(place, ())]
+        if not layers:
+            return current
+        # Keep the file's present mode, unless a patch changed it.
+        modes = [layer.mode for layer in layers if layer.mode is not None]
+        mode = modes[0] if modes else current.mode if current else READABLE
+        return self._planned.saved(layers[0].before, mode, layers[0].link)
+
+    def drafted(self, place: Place) -> File | None:
+        return self.files[place] if place in self.files else self.beneath(place)

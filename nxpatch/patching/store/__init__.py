@@ -1,0 +1,1 @@
+"""Keeps the ledger and backups, and writes a plan to disk in one transaction."""

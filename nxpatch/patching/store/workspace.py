@@ -1,0 +1,92 @@
+"""Opens an environment under its lock, and reads its files for a plan."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.content import File, Place, hash_of, read_file, same
+from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.installs import Installs
+from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.store.ledger import Store
+from nxpatch.patching.store.permissions import check_folders
+from nxpatch.patching.store.survey import find_interrupted, take_survey
+from nxpatch.patching.store.transaction import recover
+from nxpatch.report.errors import Stop
+
+
+@contextlib.contextmanager
+def open_workspace(
+    command: CommandLine, *, read_only: bool, on_wait: Callable[[], None] | None = None
+) -> Iterator[Workspace]:
+    """Lock the target. An interrupted run is recovered first or, if `read_only`, refused."""
+    store = Store(command.target)
+    with store.locked(shared=read_only, on_wait=on_wait):
+        recovered: list[str] = []
+        if read_only:
+            if interrupted := find_interrupted(store, command.target):
+                raise Stop(*interrupted)
+        elif store.open_journal():
+            check_folders([store.folder], command)
+        if not read_only and os.access(store.folder, os.W_OK):
+            recovered = recover(store)
+        yield Workspace(command, store, recovered)
+
+
+class Workspace:
+    """A locked environment with its ledger, from which plans are made."""
+
+    def __init__(self, command: CommandLine, store: Store, recovered: list[str]) -> None:
+        self.command = command
+        self.target = command.target
+        self.store = store
+        self.recovered = recovered
+        self.installs = Installs(self.target)
+        self.ledger = store.read_ledger()
+        self.survey = take_survey(self.ledger, self.installs)
+        self.patched = {layer.place for entry in self.survey.entries for layer in entry.live}
+        self._paths: dict[Place, Path] = {}
+        self._files: dict[Place, File | None] = {}
+
+    def path(self, place: Place) -> Path:
+        if place not in self._paths:
+            self._paths[place] = self.installs.checked_path(place, patched=place in self.patched)
+        return self._paths[place]
+
+    def file(self, place: Place) -> File | None:
+        if place not in self._files:
+            self._files[place] = read_file(self.path(place))
+        return self._files[place]
+
+    def saved(self, digest: str) -> bytes:
+        return self.store.read_object(digest)
+
+    def is_as_shipped(self, place: Place) -> bool:
+        record = self.installs.require(place.package).record
+        return record is not None and record.sha256(place.path) == hash_of(self.file(place))
+
+    def is_unlisted(self, place: Place) -> bool:
+        record = self.installs.require(place.package).record
+        return record is not None and place.path not in record
+
+    def version(self, package: str) -> str:
+        return self.installs.require(package).version
+
+    def plan(self, *, force: bool = False) -> Plan:
+        return Plan(self.survey, self, self.command, force=force)
+
+    def stored_patch(self, id: str) -> Patch | None:
+        found = [entry.definition for entry in self.ledger.entries if entry.id == id]
+        return Patch.decode(self.saved(found[0])) if found else None
+
+    def changes(self, plan: Plan) -> dict[Place, File | None]:
+        """The files whose bytes or mode the plan would change."""
+        return {
+            place: file
+            for place, file in plan.result.files.items()
+            if not same(file, self.file(place))
+        }
