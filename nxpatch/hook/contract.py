@@ -12,7 +12,6 @@ from nxpatch.hook.source import Definition, PackageSource, read_package
 from nxpatch.report.model import Finding
 
 HOOK = "tensor_capture_hook"
-HOOK_PATCH = "tensor-capture-hook"  # the bundled patch that repairs it
 HOOK_ERRORS = ("hook.not-accepted", "hook.unbound")  # the findings that say it is broken
 
 # generate() hands whatever this method returns to the forward of the model that it wraps.

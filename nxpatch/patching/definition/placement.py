@@ -188,7 +188,7 @@ class Placer:
         return path is not None and (place in self._patched or os.path.isfile(path))
 
     def _is_left_out_of_wheel(self, place: Place, *, added: bool) -> bool:
-        """Whether it is a test or doc that the wheel does not ship. In doubt, a new file is not."""
+        """Whether it is a test or doc that the wheel lacks. A doubtful new file is kept."""
         if self._exists(place):
             return False
         if not added:
