@@ -41,7 +41,7 @@ def apply(
     if not names or (len(names) > 1 and (sha256 or id)):
         message = "--sha256 and --id go with one patch." if names else "Name a patch to apply."
         raise BadInput("usage", "nxpatch apply", message, "nxpatch apply --help")
-    words = ["apply", *names, *(word for folder in folders for word in ("--patches", folder))]
+    words = ["apply", *names, *flags(patches=folders)]
     words += flags(package=package, sha256=sha256, id=id, dry_run=dry_run, force=force)
     words += flags(adopt=adopt, allow_untested=allow_untested, verify=verify)
     run = ChangeRun(CommandLine(target, words), dry_run, progress)

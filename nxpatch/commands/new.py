@@ -58,8 +58,7 @@ def new(
     folder = Path(into or ".", id)
     sources, chosen = [Path(one) for one in originals], list(only)
     words = ["new", id, *flags(package=package, into=into, summary=summary)]
-    words += [word for one in sources for word in ("--original", str(one))]
-    words += [word for one in chosen for word in ("--only", one)]
+    words += flags(original=sources, only=chosen)
     run = ChangeRun(CommandLine(target, words), progress=progress, ids=[id])
     with run.collecting_refusals(), run.workspace() as workspace:
         _check_unused(id, folder, workspace)

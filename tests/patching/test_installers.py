@@ -62,7 +62,7 @@ class Installer:
 
     def _pip(self):
         """The pip that came with Python, unpacked so that it is compiled only once."""
-        folder = self.cache.with_name("pip")
+        folder = self.cache.parents[1] / "unpacked-pip"  # shared by the tests of one run
         wheels = [*Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl")]
         wheels += Path("/usr/share/python-wheels").glob("pip-*.whl")
         if not wheels:

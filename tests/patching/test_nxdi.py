@@ -64,10 +64,14 @@ def test_a_dry_run_says_that_it_did_not_verify(demo):
     assert ids(report, "skipped") == ["patch.not-verified"]
 
 
-def test_verify_keeps_a_patch_that_works_and_takes_back_one_that_does_not(empty):
+def test_a_patch_that_fails_verify_is_taken_back(demo, monkeypatch):
+    failed = Report("verify", findings=[Finding("host.answers", "error", "demo", "Wrong.")])
+    monkeypatch.setattr(verify_operation, "verify", lambda **options: failed)
+    demo.refused("patch.not-verified", lambda: demo.apply_diff(WIDE, verify=True))
+
+
+def test_verify_keeps_a_patch_that_works(empty):
     install_standin(empty.venv)
-    idle = empty.diff_file(diff(f"{PACKAGE.name}/extra.py", None, "X = 1\n"), "idle")
-    empty.refused("patch.not-verified", lambda: empty.apply(idle, verify=True))
     hint = empty.refused("patch.untested", lambda: empty.apply("qwen3vl-batch")).hint
     assert "--allow-untested --verify" in hint
     report = done(empty.apply("qwen3vl-batch", allow_untested=True, verify=True))

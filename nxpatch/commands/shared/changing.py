@@ -111,9 +111,9 @@ def refuse(problems: Iterable[Finding]) -> None:
 
 
 def flags(**given: object) -> list[str]:
-    """Keyword arguments as the options that stand for them."""
+    """Keyword arguments as the options that stand for them. A list repeats its option."""
     words = []
     for name, value in given.items():
-        if value:
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        for one in value if isinstance(value, list) else [value] if value else []:
+            words += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
     return words

@@ -68,7 +68,7 @@ class Placer:
         return placed
 
     def _learn_layout(self, files: Sequence[FileDiff]) -> None:
-        """Learns, from the files that are installed, which leading folders the diff's paths have."""
+        """Learns from the installed files which leading folders the diff's paths have."""
         names = [one for file in files if file.old for one in (file.old, file.new) if one]
         if self._editables:
             # Ask the target about all folder names at once, since each question starts Python.

@@ -11,6 +11,7 @@ from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import File, Place, hash_of, read_file, same
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.installs import Installs
+from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.store.ledger import Store
 from nxpatch.patching.store.permissions import check_folders
@@ -48,7 +49,7 @@ class Workspace:
         self.installs = Installs(self.target)
         self.ledger = store.read_ledger()
         self.survey = take_survey(self.ledger, self.installs)
-        self.patched = {layer.place for entry in self.survey.entries for layer in entry.live}
+        self.patched = set(layers_by_file(self.survey.entries))
         self._paths: dict[Place, Path] = {}
         self._files: dict[Place, File | None] = {}
 

@@ -1,0 +1,92 @@
+"""What the release aae987c wrote still opens whole.
+
+Each sample maps paths to their text. The site samples are the package `demo` after that release
+applied `fix` (WIDE) and then `upper`. The second run ended, or was killed just before or just after
+its commit. Never make them again with a later release.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.installs import Installs
+from tests.support.patching import (
+    FILES,
+    WIDE,
+    assert_record_is_true,
+    core_diff,
+    done,
+    everything,
+    ids,
+    returning,
+    sha256,
+    write,
+)
+from tests.support.standin import install_standin
+
+BOTH = {"fix": "applied", "upper": "applied"}
+
+
+def unpack(name, folder):
+    sample = Path(__file__).with_name("samples") / f"{name}.json"
+    for path, text in json.loads(sample.read_text()).items():
+        write(folder / path, text)
+    return folder
+
+
+def assert_reverts_to_stock(demo):
+    done(demo.revert(all=True))
+    reverted = everything(demo.site)
+    assert not demo.store.exists()
+    demo.venv.install("demo", "1.0", FILES)
+    assert reverted == everything(demo.site)
+    assert_record_is_true(demo.site)
+
+
+def test_a_ledger_and_its_backups(empty):
+    unpack("site-applied", empty.site)
+    assert empty.states() == BOTH
+    assert ids(done(empty.apply_diff(WIDE))) == ["patch.unchanged"]
+    done(empty.revert("fix"))  # `upper` is applied again from its stored definition
+    assert empty.core.read_text() == returning(9, 900)
+    assert_reverts_to_stock(empty)
+
+
+def test_the_same_commands_write_the_same_bytes_today(demo, tmp_path):
+    done(demo.apply_diff(WIDE))
+    done(demo.apply_diff(core_diff(9, 900), "upper"))
+    assert everything(demo.site) == everything(unpack("site-applied", tmp_path / "sample"))
+
+
+@pytest.mark.parametrize(
+    ("sample", "states"), [("site-interrupted", {"fix": "applied"}), ("site-committed", BOTH)]
+)
+def test_the_journal_of_a_killed_run(empty, sample, states):
+    unpack(sample, empty.site)
+    assert empty.states()["upper"] == "interrupted"
+    assert ids(done(empty.apply("fix"))) == ["patch.recovered", "patch.unchanged"]
+    assert empty.states() == states
+    assert_reverts_to_stock(empty)
+
+
+def test_a_patch_folder_from_new(demo):
+    done(demo.apply(unpack("patch-from-new", demo.work / "mine")))
+    assert demo.core.read_text() == returning(1, 100)
+    assert (demo.site / "demo/added.py").read_text() == "ADDED = 1\n"
+    assert not (demo.site / "demo/old.py").exists()
+    assert_reverts_to_stock(demo)
+
+
+def test_the_bundled_patches_are_stored_as_they_were(venv):
+    """With another hash, `apply` would replace a patch that an image already carries."""
+    installs = Installs(Target.open(install_standin(venv, torch=False).root))
+    released = {
+        "qwen3vl-batch": "3680df737486599845b03789503de464312f1fc0eb4e9219dcec00be00aba092",
+        "tensor-capture-hook": "b7461914014a1b76c2a346e09aca642053a24977f01ec65209ead52c4837a751",
+    }
+    for id, digest in released.items():
+        patch, _ = Catalogue().sources[id].load(installs, ())
+        assert sha256(patch.encode()) == digest
