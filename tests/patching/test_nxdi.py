@@ -143,7 +143,9 @@ def test_the_fork_with_both_bundled_patches_passes_verify(empty):
 
 def test_the_manuals_two_file_download_from_the_cache(empty):
     install_tree(empty.venv, "wheel-0.8")
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/patches.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/patches/patch-toml.md").read_text(), re.DOTALL
+    )
     folder = write(empty.work / "patch.toml", examples[-1]).parent
     for change in read_manifest(folder).package[0].change:
         data = (tree("fork-0.8").parent / change.path).read_bytes()
