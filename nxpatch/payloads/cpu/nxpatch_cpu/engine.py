@@ -1,0 +1,183 @@
+"""The real vLLM engine in this process. It moves only when stepped, so every run is the same."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .errors import Fault
+from .model import NEAR_TIE, Model, Prompt
+from .standins.scratch import new_folder
+from .twin.config import merged
+
+# A later flag overrides an earlier one.
+DEFAULT_FLAGS = (
+    *("--dtype", "float32", "--max-model-len", "256", "--max-num-seqs", "4"),
+    *("--no-enable-prefix-caching", "--no-async-scheduling"),
+)
+_IDLE_STEPS = 200
+
+
+@functools.lru_cache(maxsize=None)
+def serve_parser() -> Any:
+    """The parser of `vllm serve`."""
+    from vllm.entrypoints.openai import cli_args
+
+    return cli_args.make_arg_parser(cli_args.FlexibleArgumentParser())
+
+
+def engine_arguments(words: Sequence[str]) -> Any:
+    """vLLM's AsyncEngineArgs for the words that follow `vllm serve`."""
+    from vllm.engine.arg_utils import AsyncEngineArgs
+
+    try:
+        arguments = serve_parser().parse_args(list(words))
+    except SystemExit:
+        raise ValueError("vLLM's parser refused the flags") from None
+    arguments.model = getattr(arguments, "model_tag", None) or arguments.model
+    return AsyncEngineArgs.from_cli_args(arguments)
+
+
+@dataclass
+class Request:
+    """One request, and what has come back so far."""
+
+    id: str
+    prompt: Prompt
+    settings: Any  # vLLM's SamplingParams
+    tokens: list[int] = field(default_factory=list)
+    output: Any = None  # vLLM's latest CompletionOutput
+    finished: bool = False
+    aborted: bool = False
+
+
+class Engine:
+    """vLLM serving a model as `vllm serve MODEL FLAGS…` would, less the HTTP server.
+
+    `neuron` is override_neuron_config. Give a second engine the first one's `artifacts` for a
+    restart. `name` is served in place of the model's folder, as a hub id would be.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *flags: object,
+        neuron: Mapping[str, Any] | None = None,
+        artifacts: Path | None = None,
+        name: str | None = None,
+        defaults: Sequence[str] = DEFAULT_FLAGS,
+    ) -> None:
+        from vllm.usage.usage_lib import UsageContext
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        self.model = model
+        self.requests: list[Request] = []
+        self.artifacts = artifacts or new_folder("artifacts")
+        os.environ["NEURON_COMPILED_ARTIFACTS"] = str(self.artifacts)
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        words = [name or str(model.folder), *defaults, *map(str, flags), "--disable-log-stats"]
+        arguments = engine_arguments(words)
+        needed = model.family.neuron if model.family and defaults else {}
+        if needed or neuron is not None:
+            overrides = {"override_neuron_config": merged(needed, neuron or {})}
+            arguments.additional_config = merged(arguments.additional_config, overrides)
+        self.vllm = LLMEngine.from_engine_args(arguments, UsageContext.OPENAI_API_SERVER)
+
+    @property
+    def runner(self) -> Any:
+        """The plugin's model runner."""
+        return self.vllm.model_executor.driver_worker.worker.model_runner
+
+    @property
+    def nxdi(self) -> Any:
+        """NxDI's model, such as a NeuronLlamaForCausalLM."""
+        return self.runner.model.model
+
+    def add(
+        self, prompt: Prompt | list[int], count: int = 8, *, lora: Any = None, **settings: Any
+    ) -> Request:
+        """Queue a request for `count` tokens. It is greedy unless its SamplingParams say not."""
+        from vllm import SamplingParams
+
+        prompt = Prompt(prompt) if isinstance(prompt, list) else prompt
+        priority = settings.pop("priority", 0)
+        settings = {"temperature": 0, "ignore_eos": True, "max_tokens": count, **settings}
+        request = Request(str(len(self.requests)), prompt, SamplingParams(**settings))
+        inputs: dict[str, Any] = {"prompt_token_ids": list(prompt.tokens)}
+        if prompt.images:
+            inputs["multi_modal_data"] = {"image": list(prompt.images)}
+        self.vllm.add_request(
+            request.id, inputs, request.settings, lora_request=lora, priority=priority
+        )
+        self.requests.append(request)
+        return request
+
+    def step(self, times: int = 1) -> None:
+        """A step is the prefill of one waiting request or, failing that, a token for all."""
+        for _ in range(times):
+            for result in self.vllm.step():
+                request = self.requests[int(result.request_id)]
+                request.output, request.finished = result.outputs[0], result.finished
+                request.tokens = list(request.output.token_ids)
+
+    def abort(self, request: Request) -> None:
+        self.vllm.abort_request([request.id])
+        request.aborted = True
+
+    def preempt(self) -> None:
+        """Send every running request back to the queue."""
+        self.vllm.reset_prefix_cache(reset_running_requests=True)
+
+    def finish(self) -> None:
+        """Step until all is answered. It is a Fault if the engine stops making tokens."""
+        idle = 0
+        while self.vllm.has_unfinished_requests():
+            before = sum(len(request.tokens) for request in self.requests)
+            self.step()
+            idle = 0 if sum(len(request.tokens) for request in self.requests) > before else idle + 1
+            if idle > _IDLE_STEPS:
+                raise Fault(f"The engine made no token in {_IDLE_STEPS} steps, with requests open.")
+
+    def mistake(self, request: Request) -> str:
+        """The first token that transformers rules out under the request's settings, or ""."""
+        special = {
+            *getattr(self.model.processor, "tokenizer", self.model.processor).all_special_ids
+        }
+        # An image marker among the tokens would stop the reference, so it reads no further.
+        end = next((i for i, t in enumerate(request.tokens) if t in special), len(request.tokens))
+        logits = self.model.logits(request.prompt, request.tokens[:end])
+        for place, (token, row) in enumerate(zip(request.tokens, logits), 1):
+            if not _can_be_drawn(token, row, request.settings):
+                if request.settings.temperature:
+                    return f"token {place} is {token}, which its own sampling settings rule out"
+                return f"token {place} is {token} where transformers has {int(row.argmax())}"
+        return "" if request.tokens or request.aborted else "no token came"
+
+    def check(self, *requests: Request) -> int:
+        """Finish, raise Fault if one of these requests (or of all) is wrong, and count them."""
+        self.finish()
+        checked = requests or self.requests
+        wrong = [(request, text) for request in checked for text in [self.mistake(request)] if text]
+        if wrong:
+            first, text = wrong[0]
+            raise Fault(
+                f"{len(wrong)} of {len(checked)} requests got wrong tokens. "
+                f"In one with a prompt of {self.model.length(first.prompt)} tokens, {text}."
+            )
+        return len(checked)
+
+
+def _can_be_drawn(token: int, logits: Any, settings: Any) -> bool:
+    if not 0 <= token < len(logits):
+        return False
+    better = logits > logits[token] + NEAR_TIE
+    if not settings.temperature:
+        return not better.any()
+    top_k = min(settings.top_k, len(logits)) if settings.top_k > 0 else len(logits)
+    chances = (logits.topk(top_k).values / settings.temperature).softmax(0)
+    rank = int(better.sum())
+    return bool(rank < top_k and chances[:rank].sum() <= settings.top_p + NEAR_TIE)

@@ -1,0 +1,68 @@
+"""Runs jobs after one import of the stack, each in a fork, so that none sees another's traces."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .errors import Fault, NotApplicable, headline, standin_failure, trace_of
+from .standins import scratch
+
+
+def outcome_of(job: Callable[[], Any]) -> dict[str, Any]:
+    """`outcome` is done (with a `value`), fault, not-applicable, stand-in or crash."""
+    try:
+        return {"outcome": "done", "value": job()}
+    except (Exception, SystemExit) as error:
+        trace = trace_of(error)
+        print(trace, file=sys.stderr)
+        if ours := standin_failure(error):
+            outcome, message = "stand-in", str(ours)
+        elif isinstance(error, (Fault, NotApplicable)):
+            outcome, message = "fault" if isinstance(error, Fault) else "not-applicable", str(error)
+        else:
+            outcome, message = "crash", headline(error)
+        return {"outcome": outcome, "message": message, "traceback": trace}
+
+
+def in_fork(job: Callable[[], Any], log: Path | None = None) -> dict[str, Any]:
+    """The job's outcome, which is `killed` if it left none. It runs in an empty scratch folder."""
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(dir=os.environ[scratch.FOLDER]) as folder:
+        result = Path(folder, "outcome.json")
+        _flush()
+        child = os.fork()
+        if not child:
+            try:
+                _move_in(folder, log)
+                result.write_text(json.dumps(outcome_of(job), default=str), encoding="utf-8")
+                _flush()
+            finally:
+                os._exit(0)
+        _, status = os.waitpid(child, 0)
+        if result.exists() and not status:
+            outcome = json.loads(result.read_bytes())
+        else:
+            how = f"by signal {os.WTERMSIG(status)}" if os.WIFSIGNALED(status) else "early"
+            outcome = {"outcome": "killed", "message": f"its process was ended {how}"}
+    return {**outcome, "seconds": round(time.monotonic() - started, 2)}
+
+
+def _move_in(folder: str, log: Path | None) -> None:
+    if log:
+        descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
+    scratch.use(folder)
+    os.chdir(folder)
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()

@@ -1,0 +1,38 @@
+"""Imports the heavy stack once, for every job that is forked afterwards."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+
+from .engine import serve_parser
+from .errors import NotApplicable
+
+_NEEDED = (
+    "vllm.v1.engine.llm_engine",
+    "vllm_neuron.worker.neuron_worker",
+    "vllm_neuron.worker.neuronx_distributed_model_runner",
+)
+
+
+def import_stack() -> None:
+    """The stand-ins must be installed."""
+    # A fork must find no thread pool.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    gc.disable()  # imports make millions of objects and next to no garbage
+    try:
+        for name in _NEEDED:
+            importlib.import_module(name)
+        serve_parser()
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def require_model(name: str) -> None:
+    """Raise NotApplicable unless this NxDI serves that family: "mistral", "pixtral" and so on."""
+    from neuronx_distributed_inference.utils.constants import MODEL_TYPES
+
+    if name not in MODEL_TYPES:
+        raise NotApplicable(f"this NxDI does not serve {name} models")

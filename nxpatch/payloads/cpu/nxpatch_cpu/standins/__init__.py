@@ -1,0 +1,38 @@
+"""Stands in for the device, AWS's binaries and the compiler. All else is the target's own code."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from . import binaries, device, kernels, scratch, sockets
+from .imports import after_import
+
+
+def install(scratch_folder: str | Path) -> None:
+    """Call this once, before torch is imported. It imports nothing heavy itself."""
+    os.environ.pop("NXD_CPU_MODE", None)
+    scratch.install(scratch_folder)
+    sockets.install()
+    binaries.install()
+    device.install()
+    kernels.install()
+    after_import("neuronx_distributed.trace.model_builder", _replace_compiler)
+    after_import("neuronx_distributed_inference.models.application_base", _skip_warm_up)
+    after_import("vllm.model_executor.models.registry", _inspect_in_process)
+
+
+def _replace_compiler(model_builder: Any) -> None:
+    importlib.import_module(".compiler", __name__).install(model_builder)
+
+
+def _skip_warm_up(application_base: Any) -> None:
+    """It runs every bucket once and drops the results, which only helps a device."""
+    application_base.NeuronApplicationBase.warmup = lambda _: None
+
+
+def _inspect_in_process(registry: Any) -> None:
+    """vLLM would import everything again in a child, only to keep CUDA out of this process."""
+    registry._run_in_subprocess = lambda function: function()

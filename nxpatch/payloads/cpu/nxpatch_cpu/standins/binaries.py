@@ -1,0 +1,118 @@
+"""Inert modules in place of AWS's binary packages, whether or not those are installed."""
+
+from __future__ import annotations
+
+import contextlib
+import copyreg
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ..errors import StandInFailure
+
+PACKAGES = ("libneuronxla", "neuronxcc", "nki", "nkilib", "torch_neuronx", "torch_xla")
+_USERS = ("neuronx_distributed", "neuronx_distributed_inference")
+# These take to XLA if they find it, so they load while there seems to be none.
+_CURIOUS = ("torch", "torch._dynamo", "accelerate", "transformers.modeling_utils")
+_graphs_running = 0
+
+
+@contextlib.contextmanager
+def calls_refused() -> Iterator[None]:
+    """While a graph runs, an inert kernel would silently compute nothing."""
+    global _graphs_running
+    _graphs_running += 1
+    try:
+        yield
+    finally:
+        _graphs_running -= 1
+
+
+def _called(thing: type) -> None:
+    if _graphs_running:
+        raise StandInFailure(f"a graph called {thing.__qualname__}, which needs a Neuron device")
+
+
+class _InertType(type):
+    def __getattr__(cls, name: str) -> Any:
+        return inert(cls.__qualname__, name)
+
+    def __getitem__(cls, _: Any) -> Any:
+        return cls
+
+
+class Inert(metaclass=_InertType):
+    """Serves as a base class, a decorator, a function or a constant, and does nothing."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        _called(type(self))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        _called(type(self))
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__new__(inert(type(self).__qualname__, name))
+
+    def __getitem__(self, _: Any) -> Any:
+        return self
+
+    __iter__ = None  # or __getitem__ would make a loop over it endless
+
+
+def inert(owner: str, name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return _InertType(name, (Inert,), {"__qualname__": f"{owner}.{name}"})
+
+
+# Configs hold inert constants, and are saved with the compiled model.
+copyreg.pickle(_InertType, lambda cls: (inert, tuple(cls.__qualname__.rsplit(".", 1))))
+
+
+class _InertModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, inert(self.__name__, name))
+
+
+class _Importer:
+    def __init__(self) -> None:
+        self._hidden = True
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name in _USERS and self._hidden:
+            self._reveal()
+        if name.partition(".")[0] not in PACKAGES:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def _reveal(self) -> None:
+        self._hidden = False
+        for name in _CURIOUS:
+            with contextlib.suppress(ImportError):  # NxDI reports it, if it needs that one
+                importlib.import_module(name)
+        for name in PACKAGES:
+            del sys.modules[name]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _InertModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(WORKING.get(module.__name__, {}))
+
+
+# What the inert modules really do, by module and name. The other stand-ins fill it.
+WORKING: dict[str, dict[str, Any]] = {"torch_neuronx": {"__version__": "2.9.0"}}
+
+
+def install() -> None:
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # or `import torch` loads a Neuron backend
+    os.environ["USE_TORCH_XLA"] = "0"
+    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+        del sys.modules[name]
+    sys.modules.update(dict.fromkeys(PACKAGES))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Importer())

@@ -1,0 +1,108 @@
+"""Stands in for the compiler: what it "compiles" is the recipe for NxDI's own modules."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import StandInFailure
+
+_MARK = b"nxpatch's stand-in for a compiled model\n"
+
+
+@dataclass(frozen=True)
+class Cores:
+    """How a model is spread over NeuronCores."""
+
+    world_size: int
+    tp_degree: int
+    pp_degree: int
+    ep_degree: int
+    logical_nc_config: int
+    num_cores_per_group: int
+    init_custom_process_group_fn: Any
+
+    @classmethod
+    def of(cls, builder: Any) -> Cores:
+        return cls(*(getattr(builder, name) for name in cls.__annotations__))
+
+    @contextlib.contextmanager
+    def as_first_rank(self) -> Iterator[None]:
+        """NxD's process groups as they are while it traces. Modules are built inside this."""
+        from neuronx_distributed.parallel_layers import parallel_state
+        from neuronx_distributed.trace.mock_torchdist import mock_distributed
+
+        with mock_distributed(world_size=self.world_size):
+            torch.distributed.init_process_group("xla", rank=0, world_size=self.world_size)
+            try:
+                parallel_state.initialize_model_parallel(
+                    tensor_model_parallel_size=self.tp_degree,
+                    pipeline_model_parallel_size=self.pp_degree,
+                    expert_model_parallel_size=self.ep_degree,
+                    skip_collective_init=True,
+                    lnc_size=self.logical_nc_config,
+                )
+                parallel_state.set_aot_mode(True)
+                if self.num_cores_per_group > 1:
+                    parallel_state.initialize_kv_group(
+                        self.num_cores_per_group, sequential_ranks_in_group=True
+                    )
+                if self.init_custom_process_group_fn:
+                    self.init_custom_process_group_fn()
+                yield
+            finally:
+                parallel_state.set_aot_mode(False)
+                parallel_state.destroy_model_parallel()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One model.pt: the makers of its modules by tag, and the graph for each set of shapes."""
+
+    cores: Cores
+    instances: dict[str, Any]
+    graphs: dict[str, tuple[str, int]]
+
+
+def shapes_of(inputs: Any) -> str:
+    return str([list(tensor.shape) for tensor in inputs])
+
+
+def _trace(builder: Any, initialize_model_weights: bool = True, **_: Any) -> Compiled:
+    if initialize_model_weights:
+        raise StandInFailure("the stack asked for a model with its weights compiled in")
+    models = builder.model_collection
+    graphs = {
+        shapes_of(inputs): (tag, bucket)
+        for tag, model in models.items()
+        for bucket, inputs in enumerate(model.example_inputs)
+    }
+    instances = {tag: model.model_instance for tag, model in models.items()}
+    return Compiled(Cores.of(builder), instances, graphs)
+
+
+def _save(compiled: Compiled, path: str) -> None:
+    Path(path).write_bytes(_MARK + pickle.dumps(compiled))
+
+
+def _load(path: str) -> Any:
+    from .runtime import LoadedModel
+
+    if not Path(path).exists():
+        raise ValueError(f"The provided filename {path} does not exist")  # as torch does
+    with open(path, "rb") as file:
+        if file.read(len(_MARK)) != _MARK:
+            raise StandInFailure(f"{path} was compiled for a Neuron device")
+        return LoadedModel(pickle.load(file))
+
+
+def install(model_builder: Any) -> None:
+    model_builder.ModelBuilder.trace = _trace
+    torch.jit.save = _save
+    torch.jit.load = _load

@@ -1,0 +1,64 @@
+"""A small model with another's architecture and seeded random weights."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..model import Model
+from ..standins.scratch import new_folder
+from ..vision import FAMILIES
+from .config import example_config, merged, parsed, shrunk
+from .tokenizer import WORDS, write_tokenizer
+
+
+class Twin(Model):
+    """A tiny checkpoint in a scratch folder, made from a model type or from a real config.json.
+
+    `overrides` are config keys, set after the shrinking.
+    """
+
+    def __init__(self, of: str | Mapping[str, Any], *, seed: int = 0, **overrides: Any) -> None:
+        config = merged(shrunk(example_config(of) if isinstance(of, str) else of), overrides)
+        folder = new_folder("twin")
+        family = FAMILIES.get(config["model_type"])
+        reference = _seeded_model(config, seed)
+        reference.save_pretrained(folder)
+        (folder / "generation_config.json").unlink()
+        write_tokenizer(folder, family)
+        # As given: transformers would add and rename keys, which the stack may then read.
+        files = {"config.json": config, **(family.processor_files if family else {})}
+        for name, content in files.items():
+            _write(folder / name, content)
+        super().__init__(folder, reference, range(WORDS))
+
+    def edit(self, file: str = "config.json", *, without: Any = (), **keys: Any) -> None:
+        """Change one of the JSON files that the stack will read. The reference model stays."""
+        content = merged(json.loads((self.folder / file).read_bytes()), keys)
+        _write(self.folder / file, {key: content[key] for key in content if key not in without})
+
+
+def _write(path: Path, content: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2), encoding="utf-8")
+
+
+def _seeded_model(config: Mapping[str, Any], seed: int) -> Any:
+    """With transformers' own initial weights, a model repeats one token whatever it is shown."""
+    import torch
+    import transformers
+
+    vision = config["model_type"] in FAMILIES
+    maker = (
+        transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
+    )
+    model = maker.from_config(parsed(config)).float().eval().requires_grad_(False)
+    chance = torch.Generator().manual_seed(seed)
+    for name, weight in model.named_parameters():
+        if weight.dim() > 1:
+            weight.normal_(0, 1.5 * weight[0].numel() ** -0.5, generator=chance)
+        else:  # norms of about 2 make attention sharp enough for each position to matter
+            weight.normal_(0 if name.endswith("bias") else 2, 0.2, generator=chance)
+    model.get_output_embeddings().weight[WORDS:] *= 0.1  # it never answers with a special token
+    return model

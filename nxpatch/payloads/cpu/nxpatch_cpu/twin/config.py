@@ -1,0 +1,121 @@
+"""Shrinks a config.json. Only sizes and token ids change; every other key stays as it was."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import NotApplicable
+from ..vision import FAMILIES
+from .tokenizer import VOCABULARY, special_ids
+
+_LAYERS = 2
+_MOST_LAYERS = 6
+_AT_MOST = {
+    "intermediate_size": 128,
+    "intermediate_size_mlp": 128,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 64,
+    "num_experts": 8,
+    "num_local_experts": 8,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 2,
+    "experts_per_token": 2,
+}
+# The twin's weights are plain float32, and its code is transformers' own.
+_DROPPED = ("quantization_config", "auto_map", "_name_or_path")
+_EXAMPLE = {
+    "hidden_size": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 32768,
+}
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes go inside the keys that end in `_config`, and replace any other."""
+    result = copy.deepcopy(dict(base))
+    for key, value in changes.items():
+        nested = key.endswith("_config") and isinstance(value, dict) and result.get(key)
+        result[key] = merged(result[key], value) if nested else copy.deepcopy(value)
+    return result
+
+
+def example_config(model_type: str) -> dict[str, Any]:
+    """transformers' defaults for the type, with small heads."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as classes
+
+    if model_type in FAMILIES:
+        config = merged({"model_type": model_type}, FAMILIES[model_type].example)
+    elif model_type in classes:
+        config = {"model_type": model_type, "architectures": [classes[model_type]]}
+    else:
+        raise NotApplicable(f"transformers has no language model of the type {model_type}")
+    text = config.get("text_config", config)
+    text.update({"sliding_window": None, **_EXAMPLE, **text})
+    if hasattr(parsed(config), "norm_topk_prob"):
+        config["norm_topk_prob"] = True  # as in the released models
+    return config
+
+
+def parsed(config: Mapping[str, Any]) -> Any:
+    """The config as transformers reads it."""
+    from transformers import CONFIG_MAPPING
+
+    if config.get("model_type") not in CONFIG_MAPPING:
+        raise NotApplicable(f"transformers has no model of the type {config.get('model_type')}")
+    return CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(dict(config)))
+
+
+def shrunk(original: Mapping[str, Any]) -> dict[str, Any]:
+    full = parsed(original)
+    family = FAMILIES.get(full.model_type)
+    if hasattr(full, "vision_config") and not family:
+        raise NotApplicable(f"nxpatch cannot make a twin of the vision model {full.model_type}")
+    config = copy.deepcopy(dict(original))
+    sizes = _text_sizes(full.get_text_config(), layers=_LAYERS + bool(family))
+    ids = special_ids(family)
+    text = config.get("text_config", config)
+    text.update(sizes)
+    for part, read in ((config, full), (text, full.get_text_config())):
+        part.update({key: sizes[key] for key in sizes if key in part})
+        part.update(
+            {key: ids[key] for key in ids if part.get(key, getattr(read, key, None)) is not None}
+        )
+        part.update({key: "float32" for key in ("dtype", "torch_dtype") if key in part})
+        for key in _DROPPED:
+            part.pop(key, None)
+    config["torch_dtype"] = "float32"  # or vLLM asks the hub, and sleeps before it asks again
+    if family:
+        widths = dict.fromkeys(family.text_width, sizes["hidden_size"])
+        config["vision_config"] = {**config.get("vision_config", {}), **family.tower, **widths}
+    return config
+
+
+def _text_sizes(text: Any, layers: int) -> dict[str, Any]:
+    heads = text.num_attention_heads
+    kv_heads = getattr(text, "num_key_value_heads", None) or heads
+    head_size = getattr(text, "head_dim", None) or text.hidden_size // heads
+    few_kv_heads = min(kv_heads, 2)
+    few_heads = few_kv_heads * min(heads // kv_heads, 2)
+    # Code that takes the head size for the width over the heads must stay right, or stay wrong.
+    derived = head_size * heads == text.hidden_size
+    sizes: dict[str, Any] = {
+        "vocab_size": VOCABULARY,
+        "num_attention_heads": few_heads,
+        "num_key_value_heads": few_kv_heads,
+        "hidden_size": few_heads * head_size // (1 if derived else 2),
+    }
+    for key, most in _AT_MOST.items():
+        if getattr(text, key, None):
+            sizes[key] = min(getattr(text, key), most)
+    kinds = getattr(text, "layer_types", None) or []
+    layers = max([layers, *(kinds.index(kind) + 1 for kind in kinds)])
+    sizes["num_hidden_layers"] = layers = min(layers, _MOST_LAYERS, text.num_hidden_layers)
+    if kinds:
+        sizes["layer_types"] = kinds[:layers]
+        if len(set(kinds[:layers])) < len(set(kinds)):
+            sizes["layer_types"][-1] = next(kind for kind in kinds if kind != kinds[0])
+    return sizes

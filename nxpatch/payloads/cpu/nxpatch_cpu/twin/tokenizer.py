@@ -1,0 +1,54 @@
+"""A tokenizer made on the spot. Every token is printable, so answers can be compared as text."""
+
+from __future__ import annotations
+
+import itertools
+import string
+from pathlib import Path
+
+from ..vision import VisionFamily
+
+VOCABULARY = 512  # the on-device sampler takes the best 256
+WORDS = 496  # the ids from here on are special
+_SPECIAL = {"unk": "<unk>", "bos_token_id": "<s>", "eos_token_id": "</s>", "pad_token_id": "<pad>"}
+_CHAT = (
+    "{% for message in messages %}{{ message.role }}: "
+    "{% if message.content is string %}{{ message.content }}{% else %}"
+    "{% for part in message.content %}"
+    "{% if part.type == 'text' %}{{ part.text }}{% else %}IMAGE{% endif %}"
+    "{% endfor %}{% endif %}{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+
+def _special(family: VisionFamily | None) -> dict[str, str]:
+    return {**_SPECIAL, **(family.markers if family else {})}
+
+
+def special_ids(family: VisionFamily | None) -> dict[str, int]:
+    """The twin's special tokens, by the config key that holds the id."""
+    return {key: WORDS + index for index, key in enumerate(_special(family))}
+
+
+def write_tokenizer(folder: Path, family: VisionFamily | None) -> None:
+    import tokenizers
+    import transformers
+
+    letters = [*string.ascii_letters, *string.digits, *string.punctuation, " ", "\n"]
+    pairs = list(itertools.product(" etaoinshrdlcumwfgypb", repeat=2))[: WORDS - len(letters)]
+    special = list(_special(family).values())
+    special += [f"<spare{index}>" for index in range(WORDS + len(special), VOCABULARY)]
+    words = [*letters, *map("".join, pairs), *special]
+    vocabulary = {word: index for index, word in enumerate(words)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, pairs, unk_token="<unk>"))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    getattr(transformers, family.tokenizer if family else "PreTrainedTokenizerFast")(
+        tokenizer_object=tokenizer,
+        unk_token="<unk>",
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="<pad>",
+        additional_special_tokens=special[len(_SPECIAL) :],
+        chat_template=_CHAT.replace("IMAGE", family.placeholder if family else ""),
+        model_input_names=["input_ids", "attention_mask"],
+    ).save_pretrained(folder)
