@@ -1,4 +1,4 @@
-"""The public Python API. docs/commands.md describes it; every other module may change.
+"""The public Python API. See docs/reference/python-api.md. Every other module may change.
 
 Each function takes its command's options as keywords, and returns the Report that the command
 would print. Bad input and refusals are reports too: nothing here prints, exits or raises for them.

@@ -31,7 +31,7 @@ def finding(listing, id):
     [FREEZE, PIP_LIST, ["$ pip list | tee out", *PIP_LIST, "[notice] A new release of pip"]],
 )
 def test_a_whole_listing_shows_what_is_missing(lines):
-    environment = read(*lines).environment
+    environment = read(*lines).stack
     assert environment.lacks(NXDI)
     assert not environment.lacks(DKMS)
     assert environment.packages["neuronx-cc"].exact
@@ -54,7 +54,7 @@ def test_a_whole_listing_shows_what_is_missing(lines):
     ids=["vllm", "end", "start", "dots", "middle", "grep", "user", "unnamed", "unread", "trimmed"],
 )
 def test_a_listing_that_may_be_cut_does_not(lines):
-    environment = read(*lines).environment
+    environment = read(*lines).stack
     assert "neuronx-cc" in environment.packages
     assert not environment.lacks(NXDI)
 
@@ -64,7 +64,7 @@ def test_what_uv_really_prints(form):
     command = [sys.executable, "-m", "uv", "pip", "list", "-p", sys.executable, "--format", form]
     output = subprocess.run(command, capture_output=True, text=True, check=True)
     listing = read(output.stderr, output.stdout)
-    assert listing.environment.version("pytest") == pytest.__version__
+    assert listing.stack.version("pytest") == pytest.__version__
 
 
 @pytest.mark.parametrize(
@@ -78,11 +78,11 @@ def test_what_uv_really_prints(form):
     ],
 )
 def test_said_to_be_absent(line, name):
-    assert read(line).environment.lacks(name)
+    assert read(line).stack.lacks(name)
 
 
 def test_a_failed_driver_build():
-    assert read(f"iF  {DKMS}  2.25.4.0  all").environment.packages[DKMS].half_installed
+    assert read(f"iF  {DKMS}  2.25.4.0  all").stack.packages[DKMS].half_installed
 
 
 def test_the_host():
@@ -92,7 +92,7 @@ def test_the_host():
         "image: vllm:0.13.0-neuronx-py310-sdk2.28.0-ubuntu24.04",
         "NRT:nrt_infodump   Driver version: 2.24.7.0",
         "version:        2.26.5.0",
-    ).environment
+    ).stack
     assert (environment.python, environment.sdk_hint) == ("3.12.3", "2.28.0")
     assert (environment.host.instance, environment.host.loaded_driver) == (
         "inf2.8xlarge",
@@ -102,7 +102,7 @@ def test_the_host():
 
 
 def test_the_loaded_driver_from_sysfs():
-    host = read("$ cat /sys/module/neuron/version", "2.24.7.0").environment.host
+    host = read("$ cat /sys/module/neuron/version", "2.24.7.0").stack.host
     assert host.loaded_driver == "2.24.7.0"
 
 
@@ -115,11 +115,11 @@ def test_the_loaded_driver_from_sysfs():
     ],
 )
 def test_instances(text, instance):
-    assert read(text).environment.host.instance == instance
+    assert read(text).stack.host.instance == instance
 
 
 def test_the_sdk_is_not_a_package():
-    environment = read("- `neuron-sdk` version: 2.28.0", "Neuron SDK 2.28").environment
+    environment = read("- `neuron-sdk` version: 2.28.0", "Neuron SDK 2.28").stack
     assert (environment.sdk_hint, environment.packages) == ("2.28.0", {})
 
 
@@ -136,7 +136,7 @@ def test_two_environments_are_undecided(lines, cause):
     listing = read(*lines)
     assert finding(listing, "conflict").undecided
     assert cause in finding(listing, "conflict").message
-    assert not listing.environment.packages
+    assert not listing.stack.packages
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_two_environments_are_undecided(lines, cause):
     ],
 )
 def test_what_is_no_conflict(lines):
-    assert read(*lines).environment.version("nki") == "0.2.0+g1"
+    assert read(*lines).stack.version("nki") == "0.2.0+g1"
 
 
 def test_it_says_what_it_understood_and_quotes_nothing():

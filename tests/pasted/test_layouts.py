@@ -128,7 +128,7 @@ TRIPS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout(layout, trip):
     text, expected = LAYOUTS[layout]
-    environment = read_listing(TRIPS[trip](text), "paste").environment
+    environment = read_listing(TRIPS[trip](text), "paste").stack
     found = {
         name: one.version + "~" * (not one.exact) for name, one in environment.packages.items()
     }
@@ -153,7 +153,7 @@ def test_layout(layout, trip):
     ],
 )
 def test_origin(text, origin):
-    [package] = read_listing(text, "paste").environment.packages.values()
+    [package] = read_listing(text, "paste").stack.packages.values()
     assert package.origin == origin
 
 
@@ -179,11 +179,11 @@ PIECES = [piece for text, _ in LAYOUTS.values() for piece in text.replace("\n", 
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30))
 def test_any_jumble_is_read_without_a_crash(pieces):
-    environment = read_listing(" ".join(pieces), "paste").environment
+    environment = read_listing(" ".join(pieces), "paste").stack
     assert not environment.absent & set(environment.packages)
 
 
 @pytest.mark.parametrize("unit", ["a", "1.", " ", "a-", "a ", '[{"', "(", "nki 1.1 ", "|", "/"])
 def test_a_very_long_line_is_got_through(unit):
     text = f"x{unit * (100_000 // len(unit))}!\ntorch==2.8.0"
-    assert read_listing(text, "paste").environment.version("torch") == "2.8.0"
+    assert read_listing(text, "paste").stack.version("torch") == "2.8.0"

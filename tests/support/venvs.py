@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,10 @@ from tests.support.cli import clean_env
 
 class Venv:
     def __init__(self, root, python=sys.executable):
-        subprocess.run([python, "-m", "venv", "--without-pip", root], check=True)
+        if python == sys.executable:
+            venv.create(root, symlinks=True)
+        else:
+            subprocess.run([python, "-m", "venv", "--without-pip", root], check=True)
         self.root = Path(root)
         self.python = self.root / "bin/python"
         (self.site,) = self.root.glob("lib/python*/site-packages")
