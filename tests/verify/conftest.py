@@ -1,5 +1,9 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from nxpatch.verify import session
 from tests.support.device import install_fakes, write_model
 from tests.support.venvs import Venv
 
@@ -24,6 +28,16 @@ def artifacts(tmp_path):
 def pids(tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_PIDS", str(tmp_path / "pids"))
     return tmp_path / "pids"
+
+
+@pytest.fixture
+def early_timeout(pids, monkeypatch):
+    """Makes --timeout run out as soon as the stand-in has started its processes."""
+
+    def monotonic():
+        return time.monotonic() + 1e6 * (pids.exists() and pids.read_text().endswith("\n"))
+
+    monkeypatch.setattr(session, "time", SimpleNamespace(**vars(time) | {"monotonic": monotonic}))
 
 
 @pytest.fixture

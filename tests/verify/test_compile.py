@@ -113,8 +113,8 @@ def test_two_compiles_do_not_share_a_folder(compiling, pids):
     assert second.only("artifacts.busy")["level"] == "error"
 
 
-def test_the_timeout_holds(compiling, artifacts, pids):
-    result = verify_on(*compiling, "--timeout", 600, env={"FAKE_COMPILE": "hang"}, time_flies=True)
+def test_the_timeout_holds(compiling, artifacts, pids, early_timeout):
+    result = verify_on(*compiling, "--timeout", 600, env={"FAKE_COMPILE": "hang"})
     assert result.code == 3
     assert "while compiling" in result.only("verify.timeout")["message"]
     assert not any(map(alive, started_processes(pids)))

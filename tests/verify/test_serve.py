@@ -101,10 +101,8 @@ def test_a_silent_recompile_fails_and_leaves_the_artifacts_whole(
     assert all_stopped(pids)
 
 
-def test_the_timeout_stops_even_a_worker_that_ignores_sigterm(serving, pids):
-    result = verify_on(
-        *serving, "--timeout", 600, host=INF2, env={"FAKE_VLLM": "stubborn"}, time_flies=True
-    )
+def test_the_timeout_stops_even_a_worker_that_ignores_sigterm(serving, pids, early_timeout):
+    result = serve([*serving, "--timeout", 600], "stubborn")
     assert (result.code, result.only("verify.timeout")["subject"]) == (3, "--timeout")
     assert all_stopped(pids)
 

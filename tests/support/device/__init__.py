@@ -1,14 +1,18 @@
-"""Targets for the compile and serve levels. The other files here run inside those targets."""
+"""Targets for the compile and serve levels. All files here but host.py run inside those targets."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 from tests.support.cli import ROOT, Result, clean_env
-from tests.support.stacks import SDK_2_28, SYSTEM_2_28, install_stack
+from tests.support.device.host import main_on
+from tests.support.stacks import SDK_2_28, install_stack
 from tests.support.standin import install_standin
 from tests.support.trees import NXDI
 
@@ -42,30 +46,10 @@ _STAND_INS = {
     "fake_hub.py": "huggingface_hub.py",
     "../openai_server.py": "openai_server.py",
 }
-# The host's facts come from files that a test cannot make, such as /dev/neuron0.
 _ON_HOST = """
 import json, sys
-import nxpatch.environment.live
-from nxpatch.cli.main import main
-from nxpatch.environment.stack import Host, Package
-
-facts, system = json.loads(sys.argv[1])
-nxpatch.environment.live.read_host = lambda root, instance: Host(
-    **facts | {"instance": instance or facts["instance"]}
-)
-system = {name: Package(name, version) for name, version in system.items()}
-nxpatch.environment.live.read_system_packages = lambda root: system if facts["devices"] else {}
-sys.exit(main(sys.argv[2:]))
-"""
-# The --timeout runs out as soon as the stand-in has started its processes, on any machine.
-_TIME_FLIES = """
-import os, pathlib, time, types
-import nxpatch.verify.session
-
-def monotonic(pids=pathlib.Path(os.environ["FAKE_PIDS"])):
-    return time.monotonic() + 1e6 * (pids.exists() and pids.read_text().endswith("\\n"))
-
-nxpatch.verify.session.time = types.SimpleNamespace(**vars(time) | {"monotonic": monotonic})
+from tests.support.device.host import main_on
+sys.exit(main_on(json.loads(sys.argv[1]), sys.argv[2:]))
 """
 BAKE_HOST = {"instance": "", "devices": 0, "memory_gib": 124}
 INF2 = {"instance": "inf2.8xlarge", "devices": 1, "memory_gib": 124, "loaded_driver": "2.26.5.0"}
@@ -104,25 +88,21 @@ def write_model(folder, config=LLAMA, *, weights=True):
     return folder
 
 
-def start_verify(*words, host=BAKE_HOST, env=None, time_flies=False):
+def _environment(env):
     unset = ("NEURON_COMPILED_ARTIFACTS", "NEURON_LOGICAL_NC_CONFIG")
     hub = {"HF_HUB_CACHE": Path(os.environ.get("NXPATCH_CACHE", os.devnull), "hub")}
-    script = _TIME_FLIES + _ON_HOST if time_flies else _ON_HOST
-    command = [
-        sys.executable,
-        "-c",
-        script,
-        json.dumps([host, SYSTEM_2_28]),
-        "verify",
-        "--format",
-        "json",
-    ]
+    return clean_env(**dict.fromkeys(unset, "") | hub | (env or {}))
+
+
+def start_verify(*words, host=BAKE_HOST, env=None):
+    """Start `nxpatch verify` as if on that host, in a process that a test can signal."""
+    command = [sys.executable, "-c", _ON_HOST, json.dumps(host), "verify", "--format", "json"]
     return subprocess.Popen(
         [*command, *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=clean_env(**dict.fromkeys(unset, "") | hub | (env or {})),
+        env=_environment(env),
         cwd=ROOT,
     )
 
@@ -133,9 +113,16 @@ def finish(process):
     return Result(process.returncode, json.loads(output))
 
 
-def verify_on(*words, **options):
-    """Run `nxpatch verify` as if on that host."""
-    return finish(start_verify(*words, **options))
+def verify_on(*words, host=BAKE_HOST, env=None):
+    """Run `nxpatch verify` as if on that host, in this process."""
+    with (
+        mock.patch.dict(os.environ, _environment(env), clear=True),
+        mock.patch("signal.signal"),  # pytest keeps its own handlers
+        contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output,
+    ):
+        code = main_on(host, ["verify", "--format", "json", *map(str, words)])
+    output.seek(0)
+    return Result(code, json.load(output))
 
 
 def wait_for(condition, seconds=120):
