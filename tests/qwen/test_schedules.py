@@ -1,13 +1,13 @@
 import pytest
 
 from nxpatch.verify.host.check import BATCH_SIZES, LARGEST_BATCH
-from nxpatch.verify.host.schedules import Prompt, make_schedules
+from nxpatch.verify.host.schedules import HostPrompt, make_schedules
 
 
 def test_rotary_positions_of_a_prompt_worked_by_hand():
     words, after = [(at, at, at) for at in (0, 1, 2)], [(6, 6, 6), (7, 7, 7)]
     image = [(3, 3, 3), (3, 3, 4), (3, 3, 5), (3, 4, 3), (3, 4, 4), (3, 4, 5)]
-    assert Prompt(1, ((2, 3),)).rotary == [*words, *image, *after]
+    assert HostPrompt(1, ((2, 3),)).rotary == [*words, *image, *after]
 
 
 @pytest.mark.parametrize("size", BATCH_SIZES[2:])

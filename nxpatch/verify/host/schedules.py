@@ -24,7 +24,7 @@ _PREFILLS = 2000  # about as many in all, however large the batches
 
 
 @dataclass(frozen=True)
-class Prompt:
+class HostPrompt:
     """A test prompt: two words, then each image between its markers, then `words` more words."""
 
     words: int
@@ -67,22 +67,22 @@ class Prompt:
         return positions
 
 
-SHORT_TEXT, LONG_TEXT = Prompt(4), Prompt(28)
-SMALL_IMAGE, LARGE_IMAGE = Prompt(3, ((2, 3),)), Prompt(5, ((6, 8),))
+SHORT_TEXT, LONG_TEXT = HostPrompt(4), HostPrompt(28)
+SMALL_IMAGE, LARGE_IMAGE = HostPrompt(3, ((2, 3),)), HostPrompt(5, ((6, 8),))
 PROMPTS = (
     SHORT_TEXT,
-    Prompt(0),
-    Prompt(11),
+    HostPrompt(0),
+    HostPrompt(11),
     LONG_TEXT,  # its answer crosses into the next decode bucket
-    Prompt(70),
+    HostPrompt(70),
     SMALL_IMAGE,
-    Prompt(0, ((2, 2),)),
-    Prompt(9, ((5, 2),)),
+    HostPrompt(0, ((2, 2),)),
+    HostPrompt(9, ((5, 2),)),
     LARGE_IMAGE,
-    Prompt(2, ((2, 4), (3, 3))),
-    Prompt(6, ((13, 14),)),
+    HostPrompt(2, ((2, 4), (3, 3))),
+    HostPrompt(6, ((13, 14),)),
 )
-BUCKET_FILLING = (Prompt(14), Prompt(6, ((2, 3),)))  # 16 tokens each
+BUCKET_FILLING = (HostPrompt(14), HostPrompt(6, ((2, 3),)))  # 16 tokens each
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class ScheduledRequest:
     """A request as it stands at one step."""
 
     number: int
-    prompt: Prompt
+    prompt: HostPrompt
     slot: int
     generated: int = 0
 
@@ -162,7 +162,7 @@ class Schedule:
     running: dict[int, ScheduledRequest] = field(default_factory=dict)  # by slot
     admitted: int = 0
 
-    def admit(self, prompt: Prompt, slot: int) -> Schedule:
+    def admit(self, prompt: HostPrompt, slot: int) -> Schedule:
         """Prefill a new request into the slot, replacing any request that was there."""
         self.admitted += 1
         self.running[slot] = ScheduledRequest(self.admitted, prompt, slot)
