@@ -1,0 +1,1 @@
+"""The rehearsal: the target's own vLLM, plugin and NxDI, run on a CPU."""

@@ -1,0 +1,132 @@
+"""Starts the target's stack on the stand-ins, and has it run jobs after one import."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.files.bundled import bundled
+from nxpatch.report.errors import CannotTell
+from nxpatch.verify.process import POLL_SECONDS, Process, supervised
+from nxpatch.verify.session import Session
+
+_NEEDED = {
+    "vllm": "vllm",
+    "vllm_neuron": "vllm-neuron",
+    "neuronx_distributed_inference": "neuronx-distributed-inference",
+}
+_NXDI_LOADER = "worker/neuronx_distributed_model_loader.py"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one job ended: with its `value`, or with a `message` on why not."""
+
+    outcome: Literal["done", "fault", "not-applicable", "stand-in", "crash", "killed"]
+    log: Path
+    value: Any = None
+    message: str = ""
+    traceback: str = ""
+    seconds: float = 0.0
+
+
+class Worker:
+    """The target's interpreter with the stack imported. Each job runs in a fork of it."""
+
+    def __init__(self, target: Target, session: Session, process: Process, folder: Path) -> None:
+        self.target = target
+        self.session = session
+        self._process = process
+        self._folder = folder
+        self._jobs = 0
+        self._said = ""
+
+    def run(self, call: str, arguments: Mapping[str, Any], *, name: str) -> Outcome:
+        """Call "module:function" of nxpatch_cpu, with its output in `<name>.log`.
+
+        It starts in an empty folder, so paths must be absolute.
+        """
+        self._jobs += 1
+        log = self.session.log(f"{name}.log")
+        job = self._folder / f"{self._jobs}.partial-job"
+        request = {"call": call, "arguments": arguments, "log": log}
+        job.write_text(json.dumps(request, default=str), encoding="utf-8")
+        job.replace(job.with_suffix(".job"))
+        return self.outcome(self._jobs, log)
+
+    def outcome(self, number: int, log: Path) -> Outcome:
+        """Wait for that job. Number 0 is the import."""
+        file = self._folder / f"{number}.outcome"
+        while not file.exists():
+            self.session.check_deadline()
+            if (code := self._process.poll()) is not None:
+                message = f"The target's Python ended with exit code {code}, with no verdict."
+                raise CannotTell("cpu.stand-in", "nxpatch", message, _see(self._process.log))
+            self._pass_on_progress()
+            time.sleep(POLL_SECONDS)
+        return Outcome(log=log, **json.loads(file.read_bytes()))
+
+    def _pass_on_progress(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            text = json.loads((self._folder / "progress").read_bytes())
+            if text != self._said:
+                self._said = text
+                self.session.progress(text)
+
+
+@contextlib.contextmanager
+def cpu_worker(
+    target: Target,
+    session: Session,
+    *,
+    platform: str = "trn1",
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Worker]:
+    """Raises CannotTell where the target has no stack that runs this way.
+
+    `platform` is the chip that the stack is told of. `env` is added to nxpatch's own variables.
+    """
+    require_stack(target)
+    session.progress("importing vLLM, the plugin and NxDI")
+    with tempfile.TemporaryDirectory(prefix="nxpatch-cpu-") as folder:
+        command = [target.python, bundled("payloads") / "cpu/work.py", Path(folder)]
+        variables = {**(env or {}), "NEURON_PLATFORM_TARGET_OVERRIDE": platform, "TMPDIR": folder}
+        with supervised(command, session, "cpu", env=variables) as process:
+            worker = Worker(target, session, process, Path(folder))
+            imported = worker.outcome(0, process.log)
+            if imported.outcome != "done":
+                message = f"The stack did not import on nxpatch's stand-ins: {imported.message}"
+                raise CannotTell("cpu.stand-in", "nxpatch", message, _see(process.log))
+            yield worker
+
+
+def require_stack(target: Target) -> None:
+    """Raises CannotTell unless the target has vLLM, NxDI and the plugin that joins them."""
+    found = target.locate(_NEEDED)
+    plugin = found["vllm_neuron"]
+    if plugin and not (plugin / _NXDI_LOADER).exists():
+        message = "This vllm-neuron is the native plugin. Only the one on NxDI can run on a CPU."
+        raise CannotTell("cpu.native-plugin", "vllm-neuron", message)
+    for module, package in _NEEDED.items():
+        if not found[module]:
+            message = f"{package} is not installed in the target, so nothing can be served."
+            hint = "Name the venv that will serve, with --python."
+            raise CannotTell("cpu.no-stack", package, message, hint)
+
+
+def no_verdict(outcome: Outcome) -> CannotTell:
+    """The error for a job that our own stand-ins failed, or that was killed."""
+    message = f"nxpatch could not run this on a CPU: {outcome.message.rstrip('.')}."
+    hint = f"That says nothing about the launch itself. {_see(outcome.log)}"
+    return CannotTell("cpu.stand-in", "nxpatch", message, hint)
+
+
+def _see(log: Path) -> str:
+    return f"The log is:\n{log}"
