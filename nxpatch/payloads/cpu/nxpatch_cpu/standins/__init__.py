@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,10 @@ def install(scratch_folder: str | Path) -> None:
 
 
 def _replace_compiler(model_builder: Any) -> None:
-    importlib.import_module(".compiler", __name__).install(model_builder)
+    from . import compiler, runtime
+
+    compiler.install(model_builder)
+    runtime.install()
 
 
 def _skip_warm_up(application_base: Any) -> None:

@@ -91,18 +91,15 @@ def _save(compiled: Compiled, path: str) -> None:
     Path(path).write_bytes(_MARK + pickle.dumps(compiled))
 
 
-def _load(path: str) -> Any:
-    from .runtime import LoadedModel
-
+def read_compiled(path: str) -> Any:
     if not Path(path).exists():
         raise ValueError(f"The provided filename {path} does not exist")  # as torch does
     with open(path, "rb") as file:
         if file.read(len(_MARK)) != _MARK:
             raise StandInFailure(f"{path} was compiled for a Neuron device")
-        return LoadedModel(pickle.load(file))
+        return pickle.load(file)
 
 
 def install(model_builder: Any) -> None:
     model_builder.ModelBuilder.trace = _trace
     torch.jit.save = _save
-    torch.jit.load = _load

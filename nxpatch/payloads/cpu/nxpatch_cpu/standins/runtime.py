@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map
 
 from ..errors import StandInFailure
 from .binaries import calls_refused
-from .compiler import Compiled, shapes_of
+from .compiler import Compiled, read_compiled, shapes_of
 
 
 class OnDevice(torch.Tensor):  # type: ignore[misc]
@@ -117,6 +117,10 @@ class LoadedModel(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *inputs: Any) -> Any:
         return self.nxd_model.forward(inputs)
+
+
+def install() -> None:
+    torch.jit.load = lambda path: LoadedModel(read_compiled(path))
 
 
 def _missing_weight(name: str) -> type:
