@@ -6,18 +6,12 @@ import os
 from collections.abc import Collection, Sequence
 
 from nxpatch.commands.shared.reporting import name_target, reporting
-from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath, display_name, not_text, opened
+from nxpatch.logs.causes import findings_for
 from nxpatch.logs.scan import Scan, scan
-from nxpatch.logs.signatures import Signature
-from nxpatch.logs.verdict import findings_for
+from nxpatch.logs.signatures import load_signatures
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Report
-
-SIGNATURE_FILES = [
-    f"data/signatures/{name}.toml"
-    for name in ("memory", "driver", "runtime", "compiler", "install", "launch", "noise")
-]
 
 _CHUNK_BYTES = 1 << 20
 
@@ -52,10 +46,6 @@ def explain(
 def explain_log(path: AnyPath, *, matrix: Sequence[AnyPath] = ()) -> list[Finding]:
     """The first cause comes first, as an error. Harmless lines are left out."""
     return [finding for finding in findings_for(_scan(path, matrix)) if finding.level != "info"]
-
-
-def load_signatures(matrix: Sequence[AnyPath] = ()) -> list[Signature]:
-    return RuleFiles(SIGNATURE_FILES, matrix).entries("signature", Signature)
 
 
 def _scan(path: AnyPath, matrix: Sequence[AnyPath]) -> Scan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from nxpatch.commands.shared.reporting import reporting
@@ -13,44 +13,18 @@ from nxpatch.environment.instances import Instance, find_instance
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import PLUGIN, Stack
 from nxpatch.environment.versions import numbers
-from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath
-from nxpatch.launch.command import Launch
-from nxpatch.launch.flags import FlagChanges, FlagTable, build_tables, table_for
-from nxpatch.launch.judge import Verdict, judge
-from nxpatch.launch.reading import read_launch
-from nxpatch.launch.releases import Candidates, Era, era_of, possible_versions
-from nxpatch.launch.rules import LaunchRule
-from nxpatch.launch.sources import files as launches
-from nxpatch.launch.surroundings import ModelKind, Surroundings
+from nxpatch.launch.judge import judge
+from nxpatch.launch.model import Launch
+from nxpatch.launch.rules.host import ServingHost
+from nxpatch.launch.rules.rulebook import Rulebook, load_rulebook
+from nxpatch.launch.sources.formats import inherited_variables, read_launches
+from nxpatch.launch.vllm.versions import VllmVersions, era_of, possible_versions
 from nxpatch.matrix.releases import load_matrix
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, Report
 from nxpatch.report.secrets import redact
-
-_FILES = (
-    *("vllm-0.7", "vllm-0.10", "vllm-0.21"),
-    *("flags", "cores", "scheduling", "override", "models", "artifacts"),
-)
-
-
-@dataclass(frozen=True)
-class Rulebook:
-    rules: Sequence[LaunchRule]
-    tables: Sequence[FlagTable]
-    eras: Sequence[Era]
-    model_kinds: Sequence[ModelKind]
-
-
-def load_rulebook(matrix: Sequence[AnyPath] = ()) -> Rulebook:
-    facts = RuleFiles([f"data/launch/{name}.toml" for name in _FILES], matrix)
-    return Rulebook(
-        facts.entries("launch_rule", LaunchRule),
-        build_tables(facts.entries("vllm", FlagChanges)),
-        facts.entries("era", Era),
-        facts.entries("model", ModelKind),
-    )
 
 
 @reporting("lint")
@@ -73,67 +47,37 @@ def lint(
     findings: list[Finding] = []
     target: Target | None = None
     if listing is None:
-        stack, target = read_live(python, instance, _package_names(book))
+        stack, target = read_live(python, instance, book.packages)
     else:
         stack, understood = read_pasted(listing, python=python, instance=instance)
         findings = [finding for finding in understood if finding.undecided]
-    inherited = launches.inherited_variables(os.environ if environ is None else environ)
-    found = launches.read_launches(command, file, inherited)
+    inherited = inherited_variables(os.environ if environ is None else environ)
+    found = read_launches(command, file, inherited)
     candidates = possible_versions(stack, releases, found)
-    around = Surroundings(
+    host = ServingHost(
         stack,
         _instance(stack),
         _applied(target),
         target_option=target.command().removeprefix("nxpatch") if target else "",
-        model_kinds=book.model_kinds,
     )
+    findings += book.warnings
     findings += _about_the_stack(candidates, stack, book)
     details: list[dict[str, Any]] = []
     for launch in found:
-        verdict = _judge(launch, file, candidates, book, around)
+        verdict = judge(launch, candidates.versions, book, host)
         lead = f"Line {launch.line}: " if len(found) > 1 else ""
         findings += [replace(one, message=lead + one.message) for one in verdict.findings]
         details.append(
             {
                 "line": launch.line or None,
                 "vllm": verdict.versions,
-                "parses": verdict.parses,
+                "parses": not verdict.parsed.refusals,
                 "corrected": redact(verdict.corrected) or None,
             }
         )
     findings += _about_inheritance(found, inherited)
     report = Report("lint", findings=findings, details={"launches": details}, strict=strict)
     return report.waiving(ignore)
-
-
-def _judge(
-    launch: Launch,
-    file: AnyPath | None,
-    candidates: Candidates,
-    book: Rulebook,
-    around: Surroundings,
-) -> Verdict:
-    config = launches.read_config(launch, file)
-    readings = [
-        read_launch(launch, table_for(version, book.tables), config)
-        for version in candidates.versions
-    ]
-    around = replace(
-        around,
-        artifacts=launches.read_launch_artifacts(launch, pasted=around.patches is None),
-        checkpoint=launches.read_checkpoint(readings[-1].values["model"]),
-    )
-    return judge(readings, book.rules, book.eras, around)
-
-
-def _package_names(book: Rulebook) -> set[str]:
-    names = (
-        name.replace("{each}", each)
-        for rule in book.rules
-        for name in rule.names
-        for each in rule.each or [""]
-    )
-    return {name.removeprefix("package.") for name in names if name.startswith("package.")}
 
 
 def _instance(stack: Stack) -> Instance | None:
@@ -149,7 +93,7 @@ def _applied(target: Target | None) -> list[str] | None:
     return [patch.id for patch in inspect(target).patches if patch.state == "applied"]
 
 
-def _about_the_stack(candidates: Candidates, stack: Stack, book: Rulebook) -> Iterator[Finding]:
+def _about_the_stack(candidates: VllmVersions, stack: Stack, book: Rulebook) -> Iterator[Finding]:
     def doubt(subject: str, message: str, hint: str = "") -> Finding:
         return Finding("launch.stack-unknown", "skipped", subject, message, hint, undecided=True)
 

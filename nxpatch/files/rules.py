@@ -2,43 +2,76 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath
-from nxpatch.files.toml import build, read_toml
+from nxpatch.files.toml import build, read_versioned_toml
 from nxpatch.report.errors import BadInput
 
 T = TypeVar("T")
 
-SECTIONS = ("release", "rule", "launch_rule", "signature")
+# The arrays of tables that a team's file may hold, by its format.
+_SECTIONS = {
+    1: ("release", "rule", "launch_rule", "signature"),
+    2: ("release", "rule", "launch_rule", "launch_name", "signature"),
+}
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    """One TOML file of rules."""
+
+    name: str
+    format: int
+    document: dict[str, Any]
+    _built: dict[str, list[Any]] = field(default_factory=dict)
+
+    def entries(self, section: str, cls: type[T]) -> list[T]:
+        if section not in self._built:
+            self._built[section] = [
+                build(cls, table, self.place(section, number))
+                for number, table in enumerate(self.document.get(section, ()), 1)
+            ]
+        return self._built[section]
+
+    def place(self, section: str, number: int) -> str:
+        return f"{self.name}, [[{section}]] number {number}"
 
 
 class RuleFiles:
-    """The arrays of tables in some bundled files, followed by those in a team's files."""
+    """Every TOML file in some bundled folders, in order of name, followed by a team's files."""
 
-    def __init__(self, bundled_names: Iterable[str], team_files: Iterable[AnyPath] = ()) -> None:
-        self.documents: dict[str, dict[str, Any]] = {
-            name: read_toml(bundled(name)) for name in bundled_names
-        }
-        for path in team_files:
-            self.documents[os.path.abspath(path)] = _read_team_file(path)
+    def __init__(self, folders: Iterable[str], team_files: Iterable[AnyPath] = ()) -> None:
+        self.bundled = [
+            _read_bundled_file(path)
+            for folder in folders
+            for path in sorted(bundled(folder).glob("[!.]*.toml"))
+        ]
+        self.team = list({os.path.abspath(p): _read_team_file(p) for p in team_files}.values())
 
     def entries(self, section: str, cls: type[T]) -> list[T]:
-        return [
-            build(cls, table, f"{name}, [[{section}]] number {number}")
-            for name, document in self.documents.items()
-            for number, table in enumerate(document.get(section, ()), 1)
-        ]
+        return [entry for file in self.bundled + self.team for entry in file.entries(section, cls)]
 
 
-def _read_team_file(path: AnyPath) -> dict[str, Any]:
-    document = read_toml(path)
-    for key, value in document.items():
-        if key != "date" and (key not in SECTIONS or not isinstance(value, list)):
-            known = ", ".join(f"[[{section}]]" for section in SECTIONS)
+@functools.cache
+def _read_bundled_file(path: Path) -> RuleFile:
+    return RuleFile(str(path), *read_versioned_toml(path, max(_SECTIONS)))
+
+
+def _read_team_file(path: AnyPath) -> RuleFile:
+    file = RuleFile(os.path.abspath(path), *read_versioned_toml(path, max(_SECTIONS)))
+    sections = _SECTIONS[file.format]
+    for key, value in file.document.items():
+        if key != "date" and (key not in sections or not isinstance(value, list)):
+            known = ", ".join(f"[[{section}]]" for section in sections)
             message = f"{os.fspath(path)} has {key!r}, but a matrix holds only {known}."
-            raise BadInput("input.invalid", os.fspath(path), message)
-    return document
+            is_newer = key not in sections and key in _SECTIONS[2]
+            hint = f"[[{key}]] needs `format = 2`." if is_newer else ""
+            raise BadInput("input.invalid", os.fspath(path), message, hint)
+    return file

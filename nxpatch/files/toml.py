@@ -21,13 +21,19 @@ T = TypeVar("T")
 
 def read_toml(path: AnyPath, *, newest_format: int = 1) -> dict[str, Any]:
     """The file's tables, after checking and removing its `format` number."""
+    return read_versioned_toml(path, newest_format)[1]
+
+
+def read_versioned_toml(path: AnyPath, newest_format: int) -> tuple[int, dict[str, Any]]:
+    """The file's `format` number, and its tables."""
     name = display_name(path)
     try:
         document = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise BadInput("input.invalid", name, f"{name} is not valid TOML: {error}.") from None
-    check_format(document.pop("format", None), name, newest_format)
-    return document
+    number = document.pop("format", None)
+    check_format(number, name, newest_format)
+    return number, document
 
 
 def check_format(number: object, name: str, newest: int) -> None:

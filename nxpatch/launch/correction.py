@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from nxpatch.launch.command import Launch
-from nxpatch.launch.options import MECHANICAL, Option, read_options, with_hyphens
-from nxpatch.launch.reading import Reading, read_launch, switch_words
-from nxpatch.launch.rules import Fix
+from nxpatch.launch.model import Launch
+from nxpatch.launch.rules.rule import Fix
+from nxpatch.launch.vllm.options import MECHANICAL, Option, read_options, with_hyphens
+from nxpatch.launch.vllm.parser import ParsedLaunch, parse_launch, switch_words
 from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted
 
 _SECRET_FLAGS = ("--api-key", "--hf-token")
@@ -20,20 +20,20 @@ _SECRET_NAME = re.compile(
 _MASK = "REDACTED"
 
 
-def corrected_command(reading: Reading, fixes: Sequence[Fix]) -> str:
+def corrected_command(parsed: ParsedLaunch, fixes: Sequence[Fix]) -> str:
     """Empty where there is nothing to fix, or where the result would still not parse."""
-    launch = reading.launch
+    launch = parsed.launch
     dropped = {name for fix in fixes for name in fix.drop}
-    misspelt = any(option.complaint in MECHANICAL for option in reading.options)
+    misspelt = any(option.complaint in MECHANICAL for option in parsed.options)
     if not (misspelt or any(fix.needed for fix in fixes)):
         return ""
-    options = [option for option in reading.options if option.name not in dropped]
+    options = [option for option in parsed.options if option.name not in dropped]
     for fix in fixes:
         for name, path in fix.move.items():
-            options = _moved(reading, options, name, path)
+            options = _moved(parsed, options, name, path)
     added = [word for fix in fixes for word in fix.add]
     arguments = [word for option in options for word in _words(option)] + added
-    again = read_launch(Launch(launch.entry, [], arguments), reading.table, None)
+    again = parse_launch(Launch(launch.entry, [], arguments), parsed.table, None)
     if again.refusals:
         return ""
     return " ".join([*_prefix(launch.prefix, dropped), *map(quoted, arguments)])
@@ -47,7 +47,7 @@ def _words(option: Option) -> list[str]:
     return [with_hyphens(option.words[0]), *option.words[1:]]
 
 
-def _moved(reading: Reading, options: list[Option], name: str, path: str) -> list[Option]:
+def _moved(parsed: ParsedLaunch, options: list[Option], name: str, path: str) -> list[Option]:
     """Put a flag's value at a path such as "--additional-config.key", or first for "model"."""
     moving = [option for option in options if option.name == name and option.values]
     if not moving:
@@ -56,7 +56,7 @@ def _moved(reading: Reading, options: list[Option], name: str, path: str) -> lis
         return [Option("", moving[-1].values), *(one for one in options if one.name != name)]
     destination, _, key = path.partition(".")
     existing = [option for option in options if option.name == destination]
-    value, others = reading.values[name], reading.values.get(destination) or {}
+    value, others = parsed.values[name], parsed.values.get(destination) or {}
     if FENCE in "".join(word for option in moving + existing for word in option.values):
         if existing or len(moving) > 1 or moving[0].keys:
             return options
@@ -65,7 +65,7 @@ def _moved(reading: Reading, options: list[Option], name: str, path: str) -> lis
         text = json.dumps(_combined(others, key, value))
     else:
         return options
-    (replacement,) = read_options([destination, text], reading.table)
+    (replacement,) = read_options([destination, text], parsed.table)
     return [
         replacement if option is moving[0] else option
         for option in options

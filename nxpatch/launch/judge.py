@@ -6,11 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nxpatch.launch.correction import corrected_command
-from nxpatch.launch.reading import Reading
-from nxpatch.launch.releases import Era, era_of
-from nxpatch.launch.rules import Fix, LaunchRule, Outcome, outcomes
-from nxpatch.launch.situation import PARTIAL, Situation
-from nxpatch.launch.surroundings import NO_INSTANCE, Surroundings
+from nxpatch.launch.model import Launch
+from nxpatch.launch.rules.facts import PARTIAL, LaunchFacts
+from nxpatch.launch.rules.host import NO_INSTANCE, ServingHost
+from nxpatch.launch.rules.rule import Fix, RuleMatch, matches
+from nxpatch.launch.rules.rulebook import Rulebook
+from nxpatch.launch.sources.vllm_config import read_config
+from nxpatch.launch.vllm.flags import table_for
+from nxpatch.launch.vllm.parser import ParsedLaunch, parse_launch
+from nxpatch.launch.vllm.versions import era_of
 from nxpatch.report.model import Finding
 
 _ORDER = ("error", "warning", "info", "ok", "skipped")
@@ -19,75 +23,77 @@ _Key = tuple[str, str]  # a finding's id and subject
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LaunchVerdict:
+    """What lint makes of one launch."""
+
     findings: list[Finding]
     versions: list[str]  # those that the launch's flags fit best
-    parses: bool
+    parsed: ParsedLaunch  # by the newest of them; it has the final arguments and values
     corrected: str
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """The launch on one vLLM version."""
+class _VersionVerdict:
+    """What the parser and the rules make of a launch on one vLLM version."""
 
-    reading: Reading
+    parsed: ParsedLaunch
     findings: dict[_Key, Finding]
     fixes: dict[_Key, Fix]
-    unjudged: list[Outcome]
+    unjudged: list[RuleMatch]
     misfit: tuple[int, int]  # the lower, the likelier that the launch is meant for this version
 
     @property
     def version(self) -> str:
-        return self.reading.table.version
+        return self.parsed.table.version
 
 
 def judge(
-    readings: Sequence[Reading],
-    rules: Sequence[LaunchRule],
-    eras: Sequence[Era],
-    around: Surroundings,
-) -> Verdict:
-    """`readings` are by version, oldest first. What holds for only some is a doubt, no error."""
-    trials = [_try(one, rules, era_of(one.table.version, eras), around) for one in readings]
-    least = min(trial.misfit for trial in trials)
-    fitting = [trial for trial in trials if trial.misfit == least]
-    newest, versions = fitting[-1], [trial.version for trial in fitting]
-    findings = [*newest.reading.launch.findings, *_combined(trials, fitting)]
+    launch: Launch, versions: Sequence[str], book: Rulebook, host: ServingHost
+) -> LaunchVerdict:
+    """`versions` are oldest first. What is wrong on only some of them is a warning, no error."""
+    config = read_config(launch)
+    parsed = [parse_launch(launch, table_for(version, book.tables), config) for version in versions]
+    host = host.with_files_of(launch, parsed[-1].values["model"])
+    verdicts = [_judge_version(one, book, host) for one in parsed]
+    least = min(one.misfit for one in verdicts)
+    fitting = [one for one in verdicts if one.misfit == least]
+    newest, versions = fitting[-1], [one.version for one in fitting]
+    findings = [*newest.parsed.launch.findings, *_combined(verdicts, fitting)]
     fixes = [fix for key, fix in newest.fixes.items() if all(key in t.fixes for t in fitting)]
-    corrected = corrected_command(newest.reading, fixes)
+    corrected = corrected_command(newest.parsed, fixes)
     if corrected:
         message = f"The command for vLLM {newest.version}, with the mechanical fixes made."
         findings.append(Finding("launch.corrected", "info", "command", message, corrected))
-    findings += _skipped(newest.unjudged, newest.reading)
+    findings += _skipped(newest.unjudged, newest.parsed)
     if not any(one.level in ("error", "warning") or one.undecided for one in findings):
         message = f"No rule objects to the launch on vLLM {_span(versions)}."
         findings.append(Finding("launch.ok", "ok", "launch", message))
     findings.sort(key=lambda finding: _ORDER.index(finding.level))
-    return Verdict(findings, versions, not newest.reading.refusals, corrected)
+    return LaunchVerdict(findings, versions, newest.parsed, corrected)
 
 
-def _try(reading: Reading, rules: Sequence[LaunchRule], era: Era, around: Surroundings) -> _Trial:
-    situation = Situation(reading, era.name, around)
-    results = [outcome for rule in rules for outcome in outcomes(rule, situation)]
-    fired = [outcome for outcome in results if not outcome.unknown]
-    found = [finding for outcome in fired for finding in outcome.findings]
+def _judge_version(parsed: ParsedLaunch, book: Rulebook, host: ServingHost) -> _VersionVerdict:
+    facts = LaunchFacts(parsed, era_of(parsed.table.version, book.eras).name, host, book.models)
+    results = [match for rule in book.rules for match in matches(rule, facts, book.names)]
+    fired = [match for match in results if not match.unknown]
+    found = [finding for match in fired for finding in match.findings]
     # A rule about a flag that is gone says more than the parser does.
     explained = {finding.subject for finding in found if finding.level == "error"}
     parser = [
         finding
-        for finding in reading.findings
+        for finding in parsed.findings
         if finding.subject not in explained
         or finding.id not in ("launch.unknown-flag", "launch.doubtful-flag")
     ]
     findings: dict[_Key, Finding] = {}
     for finding in parser + found:
         findings.setdefault(_key(finding), finding)
-    return _Trial(
-        reading,
+    return _VersionVerdict(
+        parsed,
         findings,
-        {_key(outcome.findings[0]): outcome.rule.fix for outcome in fired if outcome.rule.fix},
-        [outcome for outcome in results if outcome.unknown],
-        (sum(outcome.rule.rules_out_version for outcome in fired), reading.refusals),
+        {_key(match.findings[0]): match.rule.fix for match in fired if match.rule.fix},
+        [match for match in results if match.unknown],
+        (sum(match.rule.rules_out_version for match in fired), parsed.refusals),
     )
 
 
@@ -95,34 +101,36 @@ def _key(finding: Finding) -> _Key:
     return finding.id, finding.subject
 
 
-def _combined(trials: Sequence[_Trial], fitting: Sequence[_Trial]) -> Iterator[Finding]:
-    keys = [key for trial in fitting for key in trial.findings]
+def _combined(
+    verdicts: Sequence[_VersionVerdict], fitting: Sequence[_VersionVerdict]
+) -> Iterator[Finding]:
+    keys = [key for one in fitting for key in one.findings]
     # A flag that later versions dropped is worth a word, even if an older version takes it.
-    keys += [key for trial in trials for key, fix in trial.fixes.items() if fix.needed]
+    keys += [key for one in verdicts for key, fix in one.fixes.items() if fix.needed]
     for key in dict.fromkeys(keys):
-        holding = [trial for trial in trials if key in trial.findings]
-        example = next((trial for trial in reversed(fitting) if key in trial.findings), holding[-1])
+        holding = [one for one in verdicts if key in one.findings]
+        example = next((one for one in reversed(fitting) if key in one.findings), holding[-1])
         finding = example.findings[key]
-        if len(holding) == len(trials):
+        if len(holding) == len(verdicts):
             yield finding
         elif finding.level != "info":
-            message = f"If vLLM is {_span([trial.version for trial in holding])}: {finding.message}"
+            message = f"If vLLM is {_span([one.version for one in holding])}: {finding.message}"
             yield replace(finding, level="warning", message=message, undecided=True)
 
 
-def _skipped(unjudged: Sequence[Outcome], reading: Reading) -> Iterator[Finding]:
-    if reading.launch.entry == "fragment":
+def _skipped(unjudged: Sequence[RuleMatch], parsed: ParsedLaunch) -> Iterator[Finding]:
+    if parsed.launch.entry == "fragment":
         message = "This is only part of a launch, so whatever it leaves out was not checked."
         hint = "Give the whole command, from `vllm serve` on."
         yield Finding("launch.partial", "skipped", "launch", message, hint, undecided=True)
-    if reading.hidden:
-        message = f"The launch may have more flags, because {reading.hidden.reason}."
+    if parsed.hidden:
+        message = f"The launch may have more flags, because {parsed.hidden.reason}."
         yield Finding("launch.hidden-flags", "skipped", "launch", message, undecided=True)
     subjects: dict[str, dict[str, None]] = {}
-    for outcome in unjudged:
-        told = outcome.unknown in (PARTIAL, reading.hidden)
-        if outcome.unknown and not told and outcome.rule.level != "info":
-            subjects.setdefault(outcome.unknown.reason, {})[outcome.findings[0].subject] = None
+    for match in unjudged:
+        told = match.unknown in (PARTIAL, parsed.hidden)
+        if match.unknown and not told and match.rule.level != "info":
+            subjects.setdefault(match.unknown.reason, {})[match.findings[0].subject] = None
     for reason, names in subjects.items():
         message = f"Not fully checked, because {reason}: {', '.join(names)}."
         hint = "Name it with --instance." if reason == NO_INSTANCE.reason else ""

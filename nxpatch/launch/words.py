@@ -6,7 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-# No argument or text file holds a NUL, so a pair of them can fence in what was left unexpanded.
+# An unexpanded part of a word stands between two NULs, which no argument or text file holds.
 FENCE = "\0"
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
@@ -30,7 +30,7 @@ def fenced(expression: str) -> str:
 
 
 def with_fences(argument: str) -> str:
-    """An argument that reached nxpatch with its `$VARIABLE` still in it."""
+    """Marks each `$VARIABLE` or placeholder that is still in an argument as unexpanded."""
     return _UNEXPANDED.sub(lambda match: fenced(match[0]), argument)
 
 
@@ -39,7 +39,7 @@ def unknown_in(word: str) -> Unknown | None:
 
 
 def is_opaque(word: str) -> bool:
-    """It starts with something unexpanded, and so may turn out to be flags."""
+    """Whether the word starts with something unexpanded, and so may turn out to be flags."""
     return word.startswith(FENCE)
 
 
@@ -48,7 +48,7 @@ def shown(word: str) -> str:
 
 
 def quoted(word: str) -> str:
-    """As it is to be typed, with what is unexpanded left for the shell."""
+    """Quotes a word for a shell, which is left to expand the unexpanded parts."""
     parts = word.split(FENCE)
     return (
         "".join(

@@ -24,6 +24,8 @@ _VERSION_LINES = 20_000  # for each of those words; a log may repeat one on ever
 
 @dataclass(frozen=True)
 class Hit:
+    """The first place in a log where a signature matches."""
+
     signature: Signature
     start: int
     end: int
@@ -35,6 +37,8 @@ class Hit:
 
 @dataclass
 class Scan:
+    """The signatures and package versions that were found in a log."""
+
     hits: list[Hit] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     blank: bool = True
@@ -42,7 +46,9 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class _Block:
+class _LogBlock:
+    """Some whole lines of a log, and where in it they start."""
+
     text: bytes
     lowered: bytes
     offset: int
@@ -99,7 +105,7 @@ def _rank(hit: Hit) -> tuple[bool, bool, int]:
     return hit.signature.kind != "symptom", "{" not in hit.signature.subject, hit.literal_length
 
 
-def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
+def _blocks(chunks: Iterable[bytes]) -> Iterator[_LogBlock]:
     rest, offset, number = b"", 0, 1
     for chunk in itertools.chain(chunks, [b"\n"]):
         text = _COLOUR.sub(b"", rest + chunk).replace(_NO_BREAK_SPACE, b" ")
@@ -108,11 +114,11 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
             done = len(text) - _OVERLAP
             end = max(text.rfind(b" ", done), len(text) - _OVERLAP // 2)
         whole = text[:end]
-        yield _Block(whole, whole.lower(), offset, number)
+        yield _LogBlock(whole, whole.lower(), offset, number)
         rest, offset, number = text[done:], offset + done, number + text.count(b"\n", 0, done)
 
 
-def _first_hit(block: _Block, signature: Signature, phrase: Phrase) -> Hit | None:
+def _first_hit(block: _LogBlock, signature: Signature, phrase: Phrase) -> Hit | None:
     position = 0
     while match := phrase.search(block.lowered, position):
         left, position = block.around(*match.span())
@@ -139,7 +145,7 @@ def _near(line: str, matched: str) -> str:
     return ("... " if left else "") + line[left:right] + (" ..." if right < len(line) else "")
 
 
-def _version_lines(block: _Block, lines_read: Counter[bytes]) -> Iterator[str]:
+def _version_lines(block: _LogBlock, lines_read: Counter[bytes]) -> Iterator[str]:
     for word in _VERSION_WORDS:
         start = -1
         while (

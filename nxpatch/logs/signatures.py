@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from nxpatch.environment.versions import parse_specifier
+from nxpatch.files.rules import RuleFiles
+from nxpatch.files.text import AnyPath
 
-Kind = Literal["cause", "symptom", "notice", "harmless"]
+SignatureKind = Literal["cause", "symptom", "notice", "harmless"]
 
 GAP = " ... "
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
@@ -54,7 +57,7 @@ class Phrase:
 
     def search(self, lowered: bytes, position: int) -> re.Match[bytes] | None:
         head, tail, whole = self._patterns
-        # The halves leapfrog, so that a line full of one of them costs a single pass.
+        # Skip ahead to the next second half, so that a line full of first halves takes one pass.
         while first := head.search(lowered, position):
             if match := whole.match(lowered, first.start()):
                 return match
@@ -83,6 +86,8 @@ def _expression(text: str) -> bytes:
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
+    """One thing that a log line may mean, and what to do about it."""
+
     subject: str
     message: str
     hint: str = ""
@@ -97,8 +102,10 @@ class Cause:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
+    """A `[[signature]]` table: the words by which a known error shows in a log."""
+
     id: str
-    kind: Kind = "cause"
+    kind: SignatureKind = "cause"
     text: list[str]
     unless: list[str] = field(default_factory=list)  # words on the line that make it no match
     whole_line: bool = False
@@ -120,3 +127,8 @@ class Signature:
     def causes(self) -> list[Cause]:
         own = Cause(subject=self.subject, message=self.message, hint=self.hint, source=self.source)
         return [own, *self.also]
+
+
+def load_signatures(matrix: Sequence[AnyPath] = ()) -> list[Signature]:
+    """The bundled signatures, then those in `matrix`."""
+    return RuleFiles(["data/signatures"], matrix).entries("signature", Signature)

@@ -92,7 +92,7 @@ def test_a_team_adds_releases_and_rules(tmp_path, venv):
         ("versions =", "verions =", "did you mean 'versions'"),
         ('"<2"', '"old"', "not a version range"),
         ('"needs"', '"wants"', "kind"),
-        ("format = 1", "format = 2", "reads up to 1"),
+        ("format = 1", "format = 3", "reads up to 2"),
         ("format = 1", "", "no format number"),
         ("[[rule]]", "[[rules]]", "holds only"),
         ("[[rule]]", "[[rule", "not valid TOML"),

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nxpatch.commands.explain import explain, explain_log, load_signatures
+from nxpatch.commands.explain import explain, explain_log
 from nxpatch.logs.scan import scan
+from nxpatch.logs.signatures import load_signatures
 from tests.support.cli import nxpatch, run
 from tests.support.decorations import DECORATIONS
 

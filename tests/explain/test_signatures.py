@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.commands.explain import load_signatures
 from nxpatch.files.toml import read_toml
+from nxpatch.logs.causes import findings_for
 from nxpatch.logs.scan import scan
-from nxpatch.logs.signatures import PLACEHOLDER, Phrase
-from nxpatch.logs.verdict import findings_for
+from nxpatch.logs.signatures import PLACEHOLDER, Phrase, load_signatures
 
 SIGNATURES = load_signatures()
 EXAMPLES = {

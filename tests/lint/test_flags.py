@@ -5,10 +5,10 @@ import shlex
 import pytest
 import yaml
 
-from nxpatch.commands.lint import load_rulebook
-from nxpatch.launch.command import Launch
-from nxpatch.launch.flags import table_for
-from nxpatch.launch.reading import read_launch
+from nxpatch.launch.model import Launch
+from nxpatch.launch.rules.rulebook import load_rulebook
+from nxpatch.launch.vllm.flags import table_for
+from nxpatch.launch.vllm.parser import parse_launch
 from tests.support import vllm_parser
 from tests.support.launches import CARD_COMMAND, blamed, corrected, ids, lint_text
 
@@ -100,21 +100,21 @@ CONFIGS = {
 
 
 def read(arguments, config=None):
-    return read_launch(Launch("serve", [], arguments), TABLE, config)
+    return parse_launch(Launch("serve", [], arguments), TABLE, config)
 
 
 @pytest.mark.parametrize(("arguments", "values"), ACCEPTED.items(), ids=ACCEPTED)
 def test_accepted_flags_have_the_values_that_vllm_gives_them(arguments, values):
-    reading = read(shlex.split(arguments))
-    assert reading.refusals == 0
-    assert {name: reading.values[name] for name in values} == values
+    parsed = read(shlex.split(arguments))
+    assert parsed.refusals == 0
+    assert {name: parsed.values[name] for name in values} == values
 
 
 @pytest.mark.parametrize(("arguments", "subject"), REFUSED.items(), ids=REFUSED)
 def test_a_refused_flag_is_the_one_thing_blamed(arguments, subject):
-    reading = read(shlex.split(arguments))
-    assert reading.refusals
-    assert [one.subject for one in reading.findings if one.level == "error"] == [subject]
+    parsed = read(shlex.split(arguments))
+    assert parsed.refusals
+    assert [one.subject for one in parsed.findings if one.level == "error"] == [subject]
 
 
 @pytest.mark.parametrize(("typed", "meant"), CORRECTED.items(), ids=CORRECTED)
@@ -149,7 +149,7 @@ def test_on_a_version_with_no_recorded_flags_an_unknown_one_is_a_warning(tmp_pat
 def every_flag_with_odd_values():
     """All flags but those whose JSON vLLM also checks field by field."""
     for name, flag in TABLE.flags.items():
-        if flag.kind != "JSON object" and name not in ("--config", "--model", "--chat-template"):
+        if flag.reader != "JSON object" and name not in ("--config", "--model", "--chat-template"):
             words = ["8", "1.5", "8k", "word", "None", "{}", "{x}", *flag.choices[:1]]
             yield from (["m", name, word] for word in words)
             yield from (["m", name], ["m", name[:-1], "8"], ["m", f"--no-{name[2:]}"])

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nxpatch.commands.lint import lint, load_rulebook
+from nxpatch.commands.lint import lint
+from nxpatch.launch.rules.rulebook import load_rulebook
 from tests.support.cli import nxpatch
 from tests.support.launches import (
     CARD_COMMAND,

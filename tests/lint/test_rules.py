@@ -5,18 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from nxpatch.commands.lint import load_rulebook
 from nxpatch.environment.instances import find_instance
 from nxpatch.environment.stack import Package, Stack
 from nxpatch.files.toml import read_toml
-from nxpatch.launch.flags import table_for
-from nxpatch.launch.reading import read_launch
-from nxpatch.launch.releases import era_of
-from nxpatch.launch.rules import outcomes
-from nxpatch.launch.script import launches_in_script
-from nxpatch.launch.situation import Situation
-from nxpatch.launch.sources.files import read_config, read_launch_artifacts
-from nxpatch.launch.surroundings import Surroundings
+from nxpatch.launch.rules.facts import LaunchFacts
+from nxpatch.launch.rules.host import ServingHost, _read_artifacts
+from nxpatch.launch.rules.rule import matches
+from nxpatch.launch.rules.rulebook import load_rulebook
+from nxpatch.launch.sources.shell.script import launches_in_script
+from nxpatch.launch.sources.vllm_config import read_config
+from nxpatch.launch.vllm.flags import table_for
+from nxpatch.launch.vllm.parser import parse_launch
+from nxpatch.launch.vllm.versions import era_of
 from tests.support.launches import SOUND, write_artifacts
 
 BOOK = load_rulebook()
@@ -27,16 +27,22 @@ EXAMPLES = {
 }
 
 
+@pytest.fixture(scope="module")
+def artifacts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("artifacts")
+    write_artifacts(folder / "finished")
+    write_artifacts(folder / "unfinished", finished=False)
+    write_artifacts(folder / "tiny", tiny=True)
+    (write_artifacts(folder / "damaged") / "neuron_config.json").write_text("{")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def among_artifacts(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_artifacts(tmp_path / "finished")
-    write_artifacts(tmp_path / "unfinished", finished=False)
-    write_artifacts(tmp_path / "tiny", tiny=True)
-    (write_artifacts(tmp_path / "damaged") / "neuron_config.json").write_text("{")
+def among_artifacts(artifacts, monkeypatch):
+    monkeypatch.chdir(artifacts)
 
 
-def situation(example):
+def facts(example):
     stack, _, command = example.partition("|")
     version, instance, *extras = stack.split()
     command = command.replace("OVERRIDE", "--additional-config.override_neuron_config")
@@ -45,19 +51,18 @@ def situation(example):
         command = f"{variables} vllm serve org/m {SOUND} {flags}"
     (launch,) = launches_in_script(command, {})
     listed = [Package(*extra.split("==")) for extra in extras if "==" in extra]
-    around = Surroundings(
+    host = ServingHost(
         Stack("example", packages={package.name: package for package in listed}),
         find_instance(instance),
         patches=[extra for extra in extras if "==" not in extra] or None,
-        artifacts=read_launch_artifacts(launch, pasted=False),
-        model_kinds=BOOK.model_kinds,
+        artifacts=_read_artifacts(launch, pasted=False),
     )
-    reading = read_launch(launch, table_for(version, BOOK.tables), read_config(launch, None))
-    return Situation(reading, era_of(version, BOOK.eras).name, around)
+    parsed = parse_launch(launch, table_for(version, BOOK.tables), read_config(launch))
+    return LaunchFacts(parsed, era_of(version, BOOK.eras).name, host, BOOK.models)
 
 
 def fired(rule, example):
-    results = outcomes(rule, situation(example))
+    results = matches(rule, facts(example), BOOK.names)
     return [finding for result in results if not result.unknown for finding in result.findings]
 
 
@@ -74,9 +79,3 @@ def test_it_fires_on_its_launch_and_not_on_a_similar_one(rule):
             r"\{[\w$-]|None|unknown", finding.subject + finding.message + finding.hint
         )
     assert fired(rule, EXAMPLES[rule.id]["quiet"]) == []
-
-
-def test_rules_name_only_flags_that_some_vllm_has():
-    known = {name for table in BOOK.tables for name in table.flags}
-    named = {name for rule in BOOK.rules for name in (*rule.names, *rule.each)}
-    assert {name for name in named if name.startswith("--")} <= known

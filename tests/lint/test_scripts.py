@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nxpatch.launch.script import launches_in_script
-from nxpatch.launch.shell import ShellError
+from nxpatch.launch.sources.shell.script import launches_in_script
+from nxpatch.launch.sources.shell.syntax import ShellError
 from tests.support.decorations import DECORATIONS
 from tests.support.launches import SOUND, blamed, corrected, ids, lint_text
 

@@ -1,0 +1,279 @@
+"""Everything that a rule may ask about a launch, by name."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
+
+from nxpatch.launch.model import EntryPoint
+from nxpatch.launch.rules.host import KnownModel, ServingHost
+from nxpatch.launch.rules.kinds import NUMBER, SWITCH, TABLE, TEXT, VERSION, Kind
+from nxpatch.launch.vllm.parser import ParsedLaunch
+from nxpatch.launch.words import Unknown, unknown_in
+
+PARTIAL = Unknown("this is only part of a launch")
+TEXT_CONFIG, VISION_CONFIG = "text_neuron_config", "vision_neuron_config"
+
+_CORE_RANGE = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
+_LOADING_OVERHEAD = 1.5  # 11 GiB of weights filled a 16 GiB host
+
+
+FACTS = {"vllm": VERSION, "era": TEXT, "config": TABLE}  # `fact` adds the rest
+PREFIXES = (
+    *("--", "$", "additional.", "config.", "text.", "vision.", "package.", "patch."),
+    *("override.", "artifacts."),
+)
+
+
+def fact(kind: Kind) -> Callable[[Callable[[LaunchFacts], Any]], Any]:
+    """Lets rules name a method of LaunchFacts, which is worked out once."""
+
+    def register(function: Callable[[LaunchFacts], Any]) -> Any:
+        FACTS[function.__name__] = kind
+        return functools.cached_property(function)
+
+    return register
+
+
+class LaunchFacts:
+    """The values that rules ask about, for one launch on one vLLM version.
+
+    A value is None where it is not set, and Unknown where that cannot be told.
+    """
+
+    def __init__(
+        self, parsed: ParsedLaunch, era: str, host: ServingHost, models: Sequence[KnownModel]
+    ) -> None:
+        self.parsed, self.host, self.models = parsed, host, models
+        self.vllm, self.era = parsed.table.version, era
+
+    def get(self, name: str, section: str = "") -> Any:
+        if name.startswith("--"):
+            return self.flag(name)
+        if name.startswith("$"):
+            return self.variable(name[1:])
+        area, _, key = name.partition(".")
+        if area == "package":
+            return self.host.version(key)
+        if area == "patch":
+            return "unseen" if self.host.patches is None else key in self.host.patches
+        if area not in FACTS:
+            return None
+        value = self._section(section) if area == "config" else getattr(self, area)
+        return dig(value, *key.split(".")) if key else value
+
+    def flag(self, name: str, default: Any = None) -> Any:
+        if self.parsed.values.get(name) is not None:
+            return self.parsed.values[name]
+        return self.parsed.hidden or (PARTIAL if self.entry == "fragment" else default)
+
+    def variable(self, name: str) -> Any:
+        launch = self.parsed.launch
+        if name not in launch.variables:
+            return launch.more_variables
+        return unknown_in(launch.variables[name]) or launch.variables[name] or None
+
+    @property
+    def sections(self) -> list[str]:
+        """The parts of the override that each hold a Neuron config; "" is its top level."""
+        override = self.override if isinstance(self.override, dict) else {}
+        return [name for name in (TEXT_CONFIG, VISION_CONFIG) if name in override] or [""]
+
+    def _section(self, name: str) -> Any:
+        return dig(self.override, name) if name else self.override
+
+    @fact(Kind("text", get_args(EntryPoint)))
+    def entry(self) -> str:
+        return self.parsed.launch.entry
+
+    @fact(TABLE)
+    def additional(self) -> Any:
+        return self.flag("--additional-config")
+
+    @fact(TABLE)
+    def override(self) -> Any:
+        """NxDI's config, wherever it was put: another rule says if the place is wrong."""
+        old = self.parsed.values.get("--override-neuron-config")
+        return dig(self.additional, "override_neuron_config") if old is None else old
+
+    @fact(TABLE)
+    def text(self) -> Any:
+        return self._section("" if self.sections == [""] else TEXT_CONFIG)
+
+    @fact(TABLE)
+    def vision(self) -> Any:
+        return self._section(VISION_CONFIG)
+
+    @fact(NUMBER)
+    def max_num_seqs(self) -> Any:
+        return self.flag("--max-num-seqs", 256)
+
+    @fact(NUMBER)
+    def max_model_len(self) -> Any:
+        length = self.flag("--max-model-len")
+        if isinstance(length, Unknown) or (isinstance(length, int) and length > 0):
+            return length
+        return Unknown("--max-model-len is left to the model")
+
+    @fact(NUMBER)
+    def longest_prompt(self) -> Any:
+        given = self._setting("max_context_length") or dig(self.additional, "max_prompt_length")
+        return given or self.max_model_len
+
+    @fact(NUMBER)
+    def tensor_parallel_size(self) -> Any:
+        return self.flag("--tensor-parallel-size", 1)
+
+    @fact(NUMBER)
+    def tp(self) -> Any:
+        return self._setting("tp_degree") or self.tensor_parallel_size
+
+    @fact(SWITCH)
+    def model_by_flag(self) -> bool:
+        return "--model" in self.parsed.launch.arguments
+
+    @fact(SWITCH)
+    def config_is_read(self) -> bool:
+        return "--config" in self.parsed.launch.arguments
+
+    @fact(TEXT)
+    def target_option(self) -> str:
+        return self.host.target_option
+
+    @fact(NUMBER)
+    def loading_gib(self) -> Any:
+        return _worked_out(lambda gib: math.ceil(gib * _LOADING_OVERHEAD), self.weights_gib)
+
+    @fact(NUMBER)
+    def cores_needed(self) -> Any:
+        replicas = self.parsed.values.get("--data-parallel-size-local")
+        if replicas is None and self.parsed.values.get("--data-parallel-rank") is None:
+            replicas = self.parsed.values.get("--data-parallel-size")
+        nodes = self.parsed.values.get("--nnodes") or 1
+        return _worked_out(lambda a, b, c: a * b // c, self.tp, replicas or 1, nodes)
+
+    @fact(SWITCH)
+    def prefix_caching(self) -> Any:
+        return self.flag("--enable-prefix-caching", self.era != "in-tree")
+
+    @fact(SWITCH)
+    def native_scheduler(self) -> Any:
+        value = self.variable("DISABLE_NEURON_CUSTOM_SCHEDULER")
+        return value if isinstance(value, Unknown) else value not in (None, "0")
+
+    @fact(SWITCH)
+    def chunked_prefill(self) -> Any:
+        """Whether chunked prefill takes effect, which with the plugin needs vLLM's scheduler."""
+        if self.era == "nxdi-plugin" and self.native_scheduler is not True:
+            return self.native_scheduler
+        return self.flag("--enable-chunked-prefill", self.era != "in-tree")
+
+    @fact(NUMBER)
+    def blocks_needed(self) -> Any:
+        return _worked_out(
+            lambda length, size, batch: math.ceil(length / size) * batch,
+            *(self.max_model_len, self.flag("--block-size"), self.max_num_seqs),
+        )
+
+    @fact(TEXT)
+    def family(self) -> Any:
+        return self.host.about_instance("family")
+
+    @fact(TEXT)
+    def instance(self) -> Any:
+        return self.host.about_instance("name")
+
+    @fact(NUMBER)
+    def configured_lnc(self) -> Any:
+        return self._setting("logical_nc_config") or self._setting("logical_neuron_cores")
+
+    @fact(NUMBER)
+    def lnc(self) -> Any:
+        given = self.variable("NEURON_LOGICAL_NC_CONFIG")
+        if isinstance(given, str):
+            return int(given) if given in ("1", "2") else Unknown("the LNC is not 1 or 2")
+        return self.configured_lnc or given or self.host.about_instance("default_lnc")
+
+    @fact(NUMBER)
+    def cores(self) -> Any:
+        instance = self.host.instance
+        lnc = 1 if instance and instance.lnc == [1] else self.lnc
+        return _worked_out(lambda cores, lnc: cores // lnc, self.host.about_instance("cores"), lnc)
+
+    @fact(NUMBER)
+    def last_core(self) -> Any:
+        return _worked_out(lambda cores: cores - 1, self.cores)
+
+    @fact(Kind("number", ["malformed"]))
+    def visible_cores(self) -> Any:
+        """The core numbers, or "malformed"."""
+        text = self.variable("NEURON_RT_VISIBLE_CORES")
+        if not isinstance(text, str):
+            return text
+        parts = [_CORE_RANGE.fullmatch(part) for part in text.split(",", 1024)]
+        ranges = [part and range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts]
+        return (
+            sorted({core for one in ranges for core in one or ()}) if all(ranges) else "malformed"
+        )
+
+    @fact(NUMBER)
+    def visible_count(self) -> Any:
+        cores = self.visible_cores
+        return len(cores) if isinstance(cores, list) else None if cores == "malformed" else cores
+
+    @fact(NUMBER)
+    def host_gib(self) -> Any:
+        return self.host.about_instance("host_gib")
+
+    @fact(TEXT)
+    def model(self) -> Any:
+        return self.parsed.values["model"] or self.flag("--model")
+
+    @fact(TEXT)
+    def model_type(self) -> Any:
+        return self.host.model_type(self.model, self.models)
+
+    @fact(SWITCH)
+    def image_to_text(self) -> Any:
+        types = [one.type for one in self.models if one.image_to_text]
+        if self.sections != [""] or self.model_type in types:
+            return True
+        return self.model_type if isinstance(self.model_type, Unknown) else False
+
+    @fact(NUMBER)
+    def weights_gib(self) -> Any:
+        return self.host.weights_gib(self.model)
+
+    @fact(TABLE)
+    def artifacts(self) -> Any:
+        return self.host.about_artifacts()
+
+    @fact(SWITCH)
+    def compiles(self) -> Any:
+        state = dig(self.artifacts, "state")
+        return state if isinstance(state, Unknown) else state != "finished"
+
+    def _setting(self, key: str) -> Any:
+        """A number in the text config. None if the whole config is unknown, so that flags count."""
+        value = dig(self.text, key) if isinstance(self.text, dict) else None
+        return value if isinstance(value, int | Unknown) and self.era != "native-plugin" else None
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        if isinstance(value, Unknown):
+            return Unknown(value.reason)
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def _worked_out(formula: Callable[..., int], *values: Any) -> Any:
+    """The formula's result; Unknown if a value is, and None if one is not a positive number."""
+    if not all(
+        isinstance(value, Unknown) or (type(value) is int and value > 0) for value in values
+    ):
+        return None
+    return next((value for value in values if isinstance(value, Unknown)), None) or formula(*values)

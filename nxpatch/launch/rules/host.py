@@ -1,0 +1,140 @@
+"""What lint knows of the host that will serve: its stack, the model's files and the artifacts."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nxpatch.environment.artifacts import Artifacts, read_artifacts
+from nxpatch.environment.instances import Instance
+from nxpatch.environment.stack import Stack
+from nxpatch.files.text import read_text
+from nxpatch.launch.model import Launch
+from nxpatch.launch.words import Unknown, unknown_in
+from nxpatch.report.errors import BadInput
+
+NO_INSTANCE = Unknown("the instance type is not known")
+
+_BILLIONS = re.compile(r"(?<![a-z\d.])(?:(\d{1,3})x)?(\d{1,4}(?:\.\d)?)b(?![a-z\d])")
+_BYTES_A_WEIGHT = 2
+
+
+@dataclass
+class KnownModel:
+    """A `[[model]]` table: a type of model, and the names that it goes by."""
+
+    type: str  # model_type in config.json
+    names: list[str]  # patterns for the name or path, in lower case with "-" for "_"
+    image_to_text: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a local model folder holds."""
+
+    model_type: str = ""
+    weights_gib: float | None = None
+
+
+@dataclass(frozen=True)
+class ServingHost:
+    """The machine that will serve a launch: its stack, and the model and artifacts on it."""
+
+    stack: Stack
+    instance: Instance | None = None
+    patches: Sequence[str] | None = None  # those applied; None for a listing
+    artifacts: Artifacts | Unknown | None = None
+    checkpoint: Checkpoint = Checkpoint()
+    target_option: str = ""  # what a hint needs to name the target
+
+    def with_files_of(self, launch: Launch, model: object) -> ServingHost:
+        """This host, with the artifacts and the model folder that the launch names."""
+        artifacts = _read_artifacts(launch, pasted=self.patches is None)
+        return replace(self, artifacts=artifacts, checkpoint=_read_checkpoint(model))
+
+    def version(self, package: str) -> str | Unknown | None:
+        if self.stack.lacks(package):
+            return None
+        return self.stack.version(package) or Unknown(f"{package} is not listed")
+
+    def about_instance(self, name: str) -> Any:
+        if self.instance is None:
+            return NO_INSTANCE
+        size_unknown = Unknown(f"the size of {self.instance.name} is not known")
+        return getattr(self.instance, name) or size_unknown
+
+    def model_type(
+        self, model: str | Unknown | None, known: Sequence[KnownModel]
+    ) -> str | Unknown | None:
+        """From the model's folder, its name or its artifacts, in that order."""
+        name = model.lower().replace("_", "-") if isinstance(model, str) else ""
+        named = (
+            one.type
+            for one in known
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in one.names)
+        )
+        saved = self.artifacts.model_type if isinstance(self.artifacts, Artifacts) else ""
+        if found := self.checkpoint.model_type or next(named, saved):
+            return found
+        if name.startswith(("/", ".", "~")):
+            return Unknown("the model's config.json is not here")
+        return model if isinstance(model, Unknown) else None
+
+    def weights_gib(self, model: object) -> int | None:
+        """From the files, or estimated from a size such as 8B in the name."""
+        if self.checkpoint.weights_gib:
+            return round(self.checkpoint.weights_gib)
+        size = _BILLIONS.search(model.lower()) if isinstance(model, str) else None
+        if size is None:
+            return None
+        return round(int(size[1] or 1) * float(size[2]) * 1e9 * _BYTES_A_WEIGHT / (1 << 30))
+
+    def about_artifacts(self) -> dict[str, Any] | Unknown | None:
+        found = self.artifacts
+        if not isinstance(found, Artifacts):
+            return found
+        if not found.exists:
+            return {"state": "absent"}
+        if not found.finished:
+            lacks = f"It lacks {' and '.join(found.missing)}."
+            state = "unreadable" if found.problem else "unfinished"
+            return {"state": state, "problem": found.problem or lacks}
+        saved = {
+            **found.text,
+            "batch": found.text.get("tkg_batch_size") or found.text.get("batch_size"),
+            "lnc": found.text.get("logical_nc_config") or found.text.get("logical_neuron_cores"),
+            "model_type": found.model_type or None,
+        }
+        unstamped = Unknown(found.problem.rstrip(".") or "the artifacts have no nxpatch stamp")
+        stamp = vars(found.stamp) if found.stamp else unstamped
+        return {"state": "finished", "saved": saved, "stamp": stamp}
+
+
+def _read_artifacts(launch: Launch, *, pasted: bool) -> Artifacts | Unknown | None:
+    folder = launch.variables.get("NEURON_COMPILED_ARTIFACTS")
+    if not folder:
+        return launch.more_variables if folder is None else None
+    if unknown := unknown_in(folder):
+        return unknown
+    artifacts = read_artifacts(os.path.expanduser(folder))
+    if not os.path.exists(artifacts.folder) and (pasted or launch.elsewhere):
+        return Unknown(f"{folder} is not here")
+    return artifacts
+
+
+def _read_checkpoint(model: object) -> Checkpoint:
+    if not isinstance(model, str):
+        return Checkpoint()
+    folder = Path(os.path.expanduser(model))
+    try:
+        config = json.loads(read_text(folder / "config.json"))
+        size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        return Checkpoint(str(config["model_type"]), size / (1 << 30) or None)
+    except (BadInput, OSError, ValueError, KeyError, TypeError, RecursionError):
+        return Checkpoint()

@@ -1,0 +1,154 @@
+"""The kinds of value that a rule can ask about, and how a condition is held against each."""
+
+from __future__ import annotations
+
+import fnmatch
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from nxpatch.environment.versions import numbers, parse_specifier, satisfies
+from nxpatch.launch.words import Unknown
+
+KindName = Literal["version", "number", "switch", "text", "table"]
+Test = bool | int | float | str
+Condition = Test | list[Test]  # of a list, one must hold
+
+_STATES = ("set", "unset", "unknown")
+_RANGE = ("<", ">", "==", "!=")
+_NUMBER = re.compile(r"[-+]?(?:\d{1,20}(?:\.\d{1,30})?|\.\d{1,30})(?:e[-+]?\d{1,3})?")
+_BOUND = re.compile(rf"\s*(==|!=|<=?|>=?)\s*({_NUMBER.pattern})\s*")
+_VERSION_PATTERN = re.compile(r"[\d*?\[]")
+_OPERATORS: dict[str, Callable[[float, float], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_WANTED = {
+    "version": 'a version, so it takes a range such as ">=0.10,<0.21" or a pattern',
+    "number": 'a number, so it takes a number or a range such as ">1"',
+    "switch": "a switch, so it takes true or false",
+    "text": 'text, so it takes a pattern such as "*qwen*", or "set"',
+    "table": 'a table, so it takes true, false, "set" or a pattern',
+    "any": 'free in kind, but a range must look like ">1" or ">=0.10,<0.21"',
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What sort of value a name in a rule stands for."""
+
+    name: KindName | Literal["any"]  # "any" is for variables, and for keys inside a table
+    words: Sequence[str] = ()  # all that a text can be; for other kinds, what else they can be
+
+    def __str__(self) -> str:
+        if self.name == "text" and self.words:
+            return f"one of {', '.join(self.words)}"
+        return _WANTED[self.name] + "".join(f', or "{word}"' for word in self.words)
+
+    def suits(self, test: Test) -> bool:
+        """Whether the test makes sense for a value of this kind."""
+        if isinstance(test, bool):
+            return self.name in ("switch", "table", "any")
+        text = str(test)
+        if text in _STATES:
+            return True
+        if text.startswith("not "):
+            return all(self.suits(word) for word in text[4:].split())
+        if text.startswith(_RANGE):
+            return (self.name in ("number", "any") and bool(_bounds(text))) or (
+                self.name in ("version", "any") and _is_version_range(text)
+            )
+        if any(_matches(word, text) for word in self.words):
+            return True
+        return {
+            "version": isinstance(test, str) and bool(_VERSION_PATTERN.match(text)),
+            "number": as_number(test) is not None,
+            "switch": text.lower() in ("true", "false"),
+            "text": not self.words,
+            "table": isinstance(test, str),
+            "any": True,
+        }[self.name]
+
+    def holds(self, value: Any, condition: Condition) -> bool | Unknown:
+        tests = tests_in(condition)
+        if not isinstance(value, Unknown):
+            return any(self._passes(value, test) for test in tests)
+        if "unknown" in tests or (value.is_set and "set" in tests):
+            return True
+        return False if value.is_set and tests == ["unset"] else value
+
+    def size(self, value: Any) -> int | float | None:
+        """The number that a value stands for. A list of buckets or cores counts as its largest."""
+        if isinstance(value, list):
+            return max((one for one in value if type(one) is int), default=None)
+        return None if self.name == "version" else as_number(value)
+
+    def same(self, value: Any, other: Any) -> bool:
+        if self.size(value) is not None:
+            return self.size(value) == self.size(other)
+        left, right = numbers(str(value)), numbers(str(other))
+        # A version in a listing may be shortened.
+        return left[: len(right)] == right[: len(left)] if left and right else bool(value == other)
+
+    def _passes(self, value: Any, test: Test) -> bool:
+        if isinstance(test, bool):
+            return bool(value) == test
+        text = str(test)
+        if text in _STATES:
+            return text == ("unset" if value is None else "set")
+        if value is None:
+            return False
+        if text.startswith("not "):
+            return not any(self._passes(value, word) for word in text[4:].split())
+        number = as_number(value)
+        if text.startswith(_RANGE):
+            if self.name in ("number", "any") and number is not None and (bounds := _bounds(text)):
+                return all(_OPERATORS[sign](number, bound) for sign, bound in bounds)
+            return _is_version_range(text) and satisfies(str(value), text) is True
+        if self.name == "number" and number is not None and as_number(test) is not None:
+            return number == as_number(test)
+        return _matches(str(value), text)
+
+
+VERSION, NUMBER, SWITCH = Kind("version"), Kind("number"), Kind("switch")
+TEXT, TABLE, ANY = Kind("text"), Kind("table"), Kind("any")
+
+
+def tests_in(condition: Condition) -> list[Test]:
+    return condition if isinstance(condition, list) else [condition]
+
+
+def check_range(condition: Condition) -> None:
+    """Raises ValueError for a range that no kind can read."""
+    if isinstance(condition, str) and condition.startswith(_RANGE) and not _bounds(condition):
+        parse_specifier(condition)
+
+
+def as_number(value: Any) -> int | float | None:
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        return int(value) if value.lstrip("+-").isdecimal() else float(value)
+    return value if type(value) in (int, float) else None
+
+
+def _bounds(text: str) -> list[tuple[str, float]]:
+    """The clauses of a range of numbers; empty where it is not one."""
+    clauses = [_BOUND.fullmatch(clause) for clause in text.split(",")]
+    return [(one[1], float(one[2])) for one in clauses if one] if all(clauses) else []
+
+
+def _is_version_range(text: str) -> bool:
+    try:
+        parse_specifier(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(text.lower(), pattern.lower())

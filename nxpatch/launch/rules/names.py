@@ -1,0 +1,155 @@
+"""Every name that a rule may use, with its kind."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nxpatch.environment.artifacts import Stamp
+from nxpatch.files.bundled import bundled
+from nxpatch.files.toml import build, read_toml
+from nxpatch.launch.rules.facts import FACTS, PREFIXES, TEXT_CONFIG, VISION_CONFIG
+from nxpatch.launch.rules.kinds import ANY, NUMBER, SWITCH, TABLE, TEXT, VERSION, Kind, KindName
+from nxpatch.launch.vllm.flags import Flag, FlagTable
+
+# The tables that hold NxDI's config keys. A rule's `config.KEY` stands for the key in any of them.
+NEURON_CONFIGS = (
+    *("config", "text", "vision", "override", "artifacts.saved"),
+    *(
+        override + part
+        for override in ("override", "additional.override_neuron_config")
+        for part in ("", f".{TEXT_CONFIG}", f".{VISION_CONFIG}")
+    ),
+)
+
+# A name that ends in "." stands for every name that starts with it.
+_FIXED = {
+    "package.": VERSION,
+    "patch.": Kind("switch", ["unseen"]),
+    "additional.max_prompt_length": NUMBER,
+    "additional.override_neuron_config": TABLE,
+    "additional.neuron_config": TABLE,
+    "additional.neuron_config.": ANY,
+    "artifacts.state": Kind("text", ["absent", "unfinished", "unreadable", "finished"]),
+    "artifacts.problem": TEXT,
+    "artifacts.saved": TABLE,
+    "artifacts.saved.batch": NUMBER,
+    "artifacts.saved.lnc": NUMBER,
+    "artifacts.saved.model_type": TEXT,
+    "artifacts.stamp": TABLE,
+    **{
+        f"artifacts.stamp.{one.name}": {"str": TEXT, "int": NUMBER, "bool": SWITCH}.get(
+            str(one.type), TABLE
+        )
+        for one in dataclasses.fields(Stamp)
+    },
+    "artifacts.stamp.nxpatch": VERSION,
+    "artifacts.stamp.packages.": VERSION,
+    "artifacts.stamp.buckets.": NUMBER,
+    "artifacts.stamp.patches.": TABLE,
+}
+
+
+@dataclass(frozen=True)
+class OwnName:
+    """A `[[launch_name]]` table: a flag, variable or config key that a team defines itself."""
+
+    name: str
+    kind: KindName
+
+    def __post_init__(self) -> None:
+        if not self.name.startswith(PREFIXES):
+            raise ValueError(f"{self.name!r} is not a --flag, a $VARIABLE or a config.KEY")
+
+
+@dataclass(frozen=True)
+class BundledNames:
+    """What data/launch/names.toml holds: variable namespaces, and config keys by kind."""
+
+    variables: list[str]
+    config: dict[str, list[str]]
+    saved: dict[str, list[str]]
+
+
+class Names:
+    """The facts, flags, variables and config keys that rules may name."""
+
+    def __init__(
+        self, tables: Sequence[FlagTable], eras: Sequence[str], own: Sequence[OwnName] = ()
+    ) -> None:
+        listed = bundled_names()
+        self._namespaces = [f"${namespace}" for namespace in listed.variables]
+        self._kinds = {
+            **FACTS,
+            "era": Kind("text", eras),
+            **_flag_kinds(tables),
+            **_by_name("config", listed.config),
+            **_by_name("artifacts.saved", listed.saved),
+            **_FIXED,
+            **{_as_config_key(one.name): Kind(one.kind) for one in own},
+        }
+        self.config_keys = [n[len("config.") :] for n in self._kinds if n.startswith("config.")]
+
+    def kind(self, name: str) -> Kind | None:
+        """None where nothing defines the name."""
+        key = _as_config_key(name)
+        if found := self._kinds.get(name) or self._kinds.get(key):
+            return found
+        if name.startswith("$"):
+            return ANY if name.startswith(tuple(self._namespaces)) else None
+        if key.startswith("config.") and self._kinds.get(".".join(key.split(".")[:2])) == TABLE:
+            return ANY
+        starts = (name[: cut + 1] for cut, letter in enumerate(name) if letter == ".")
+        return next((self._kinds[start] for start in starts if start in self._kinds), None)
+
+    def near(self, name: str) -> str:
+        """A defined name that this one may be a mistake for, as words to end a sentence with."""
+        if name.startswith("$"):
+            rests = (name[cut + 1 :] for cut, letter in enumerate(name) if letter == "_")
+            guesses = [space + rest.upper() for rest in rests for space in self._namespaces]
+            return did_you_mean(name.upper(), [*guesses, *self._kinds], cutoff=0.87)
+        area, _, key = name.rpartition(".")
+        if area in NEURON_CONFIGS:
+            return did_you_mean(key.lower(), self.config_keys)
+        known = (one + key if one.endswith(".") else one for one in self._kinds)
+        return did_you_mean(name.lower(), known)
+
+
+def did_you_mean(word: str, words: Iterable[str], cutoff: float = 0.7) -> str:
+    near = difflib.get_close_matches(word, words, n=1, cutoff=cutoff)
+    return f" (did you mean {near[0]}?)" if near else ""
+
+
+@functools.cache
+def bundled_names() -> BundledNames:
+    return build(BundledNames, read_toml(bundled("data/launch/names.toml")), "names.toml")
+
+
+def _by_name(area: str, keys: Mapping[str, list[str]]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {kind.name: kind for kind in (NUMBER, SWITCH, TEXT, TABLE)}
+    return {f"{area}.{key}": kinds[kind] for kind, listed in keys.items() for key in listed}
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_config_key(name: str) -> str:
+    areas = [area for area in NEURON_CONFIGS if name.startswith(f"{area}.")]
+    return "config" + name.removeprefix(max(areas, key=len)) if areas else name
+
+
+def _flag_kinds(tables: Sequence[FlagTable]) -> dict[str, Kind]:
+    """A flag has the kind that the newest vLLM with that flag gives it."""
+    newest = {name: flag for table in tables for name, flag in table.flags.items()}
+    return {name: _flag_kind(flag) for name, flag in newest.items()}
+
+
+def _flag_kind(flag: Flag) -> Kind:
+    if flag.is_switch:
+        return SWITCH
+    if flag.reader == "size or auto":
+        return Kind("number", ["auto"])
+    if flag.reader in ("integer", "integers", "number", "size"):
+        return NUMBER
+    return TABLE if "JSON" in flag.reader else TEXT

@@ -1,0 +1,128 @@
+"""Loads the launch rules, and checks each name and value in them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nxpatch.files.rules import RuleFiles
+from nxpatch.files.text import AnyPath
+from nxpatch.launch.rules.facts import FACTS, PREFIXES
+from nxpatch.launch.rules.host import KnownModel
+from nxpatch.launch.rules.kinds import ANY, tests_in
+from nxpatch.launch.rules.names import Names, OwnName, did_you_mean
+from nxpatch.launch.rules.rule import EACH, LaunchRule
+from nxpatch.launch.vllm.flags import FlagChanges, FlagTable, build_tables
+from nxpatch.launch.vllm.versions import Era
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding
+
+UNKNOWN_NAME, WRONG_KIND = "matrix.unknown-name", "matrix.wrong-kind"
+
+_FOLDERS = ("data/launch/vllm", "data/launch/rules")
+_COMPARES = {"at-most": "number", "multiple-of": "number", "known-keys": "table"}
+_FORMAT_1_HINT = (
+    "The rule may never fire. Correct it, or put `format = 2` at the top of the file and define "
+    "the name in a [[launch_name]] table."
+)
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    """The rules that lint judges by, and the tables that they draw on."""
+
+    rules: Sequence[LaunchRule]
+    tables: Sequence[FlagTable]
+    eras: Sequence[Era]
+    models: Sequence[KnownModel]
+    names: Names
+    warnings: Sequence[Finding]  # about mistakes in files of format 1
+
+    @functools.cached_property
+    def packages(self) -> set[str]:
+        """The packages whose versions some rule asks for."""
+        names = (one for rule in self.rules for name in rule.names for one in rule.spelt_out(name))
+        return {name.removeprefix("package.") for name in names if name.startswith("package.")}
+
+
+def load_rulebook(matrix: Sequence[AnyPath] = ()) -> Rulebook:
+    """The bundled rules, then those in `matrix`. Raises BadInput for a mistake in a rule."""
+    files = RuleFiles(_FOLDERS, matrix)
+    tables = build_tables(files.entries("vllm", FlagChanges))
+    eras = files.entries("era", Era)
+    names = Names(tables, [era.name for era in eras], files.entries("launch_name", OwnName))
+    warnings: list[Finding] = []
+    refusals: list[str] = []
+    refused_at = ""
+    for file in files.bundled + files.team:
+        for number, rule in enumerate(file.entries("launch_rule", LaunchRule), 1):
+            place = file.place("launch_rule", number)
+            for id, name, problem in dict.fromkeys(_mistakes(rule, names)):
+                message = f"{place}: {problem}."
+                if file.format > 1 or _refused_in_format_1(rule, id, name):
+                    refusals.append(message)
+                    refused_at = refused_at or place
+                else:
+                    warnings.append(Finding(id, "warning", name, message, _FORMAT_1_HINT))
+    if refusals:
+        raise BadInput("input.invalid", refused_at, "\n".join(refusals))
+    rules = files.entries("launch_rule", LaunchRule)
+    return Rulebook(rules, tables, eras, files.entries("model", KnownModel), names, warnings)
+
+
+def _refused_in_format_1(rule: LaunchRule, id: str, name: str) -> bool:
+    """Format 1 checks the names of facts, and nothing else."""
+    return id == UNKNOWN_NAME and name in rule.names and not name.startswith((*PREFIXES, EACH))
+
+
+def _mistakes(rule: LaunchRule, names: Names) -> Iterator[tuple[str, str, str]]:
+    """For each mistake: a finding's id, the name to blame, and what is wrong."""
+    fixed = [*rule.fix.drop, *rule.fix.move] if rule.fix else []
+    # Other words in braces are plain text, such as {x} in a hint.
+    quoted = [
+        name
+        for name in rule.placeholders
+        if name.startswith(PREFIXES) or (name not in FACTS and did_you_mean(name, FACTS, 0.85))
+    ]
+    for written in (*rule.names, *fixed, *quoted):
+        for name in rule.spelt_out(written):
+            if names.kind(name) is None:
+                yield UNKNOWN_NAME, name, f"{name!r} is not {_what(name)}{names.near(name)}"
+    yield from _unsuited_conditions(rule, names)
+    yield from _unsuited_comparisons(rule, names)
+
+
+def _what(name: str) -> str:
+    if name.startswith("--"):
+        return "a flag of any vLLM that nxpatch knows"
+    if name.startswith("$"):
+        return "in a namespace of variables that nxpatch knows"
+    if name.startswith(PREFIXES):
+        return "a key that nxpatch knows"
+    return "a flag, a $VARIABLE or a fact"
+
+
+def _unsuited_conditions(rule: LaunchRule, names: Names) -> Iterator[tuple[str, str, str]]:
+    """With `each`, one list of tests may serve names of several kinds."""
+    for written, condition in rule.when.items():
+        kinds = {name: names.kind(name) or ANY for name in rule.spelt_out(written)}
+        tests = tests_in(condition)
+        useless = [test for test in tests if not any(one.suits(test) for one in kinds.values())]
+        for name, kind in kinds.items():
+            for test in useless if any(map(kind.suits, tests)) else tests:
+                near = did_you_mean(str(test), kind.words)
+                yield WRONG_KIND, name, f"{test!r} does not suit {name}, which is {kind}{near}"
+
+
+def _unsuited_comparisons(rule: LaunchRule, names: Names) -> Iterator[tuple[str, str, str]]:
+    if rule.kind == "combination":
+        return
+    for each in rule.each or [""]:
+        compared = [name.replace(EACH, each) for name in (rule.value, *rule.limits) if name]
+        kinds = {name: (names.kind(name) or ANY).name for name in compared}
+        wanted = _COMPARES.get(rule.kind) or next((k for k in kinds.values() if k != "any"), "any")
+        for name, kind in kinds.items():
+            if kind not in (wanted, "any"):
+                problem = f"{name} is of kind {kind}, and this {rule.kind} rule needs {wanted}"
+                yield WRONG_KIND, name, problem

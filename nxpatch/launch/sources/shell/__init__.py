@@ -1,0 +1,1 @@
+"""Reads launches out of shell scripts, without running them."""

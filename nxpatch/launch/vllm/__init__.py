@@ -1,0 +1,1 @@
+"""What each vLLM release makes of a launch's arguments."""

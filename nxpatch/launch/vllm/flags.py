@@ -1,0 +1,173 @@
+"""The flags of each vLLM version, and the values that they take."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nxpatch.environment.versions import compare, numbers
+from nxpatch.launch.words import FENCE, unknown_in
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgt])|(\d+)([KMGT])")
+_NUMBER_IN_PLACE = "987000654000321"  # valid in JSON both as a value and inside a string
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One flag of vLLM's server, and what it takes."""
+
+    name: str
+    takes: str  # a key of READERS, perhaps with " or None"; or "switch", or "toggle" (has --no-)
+    aliases: Sequence[str] = ()
+    choices: Sequence[str] = ()
+
+    @property
+    def reader(self) -> str:
+        return self.takes.removesuffix(" or None")
+
+    @property
+    def is_switch(self) -> bool:
+        return self.takes in ("switch", "toggle")
+
+    @property
+    def takes_many(self) -> bool:
+        return self.reader in ("texts", "integers", "adapters")
+
+    def read(self, word: str) -> Any:
+        """Raises ValueError with what the flag takes instead."""
+        if FENCE in word and not self.reader.startswith("JSON") and self.reader != "text or JSON":
+            return unknown_in(word)
+        if self.takes.endswith(" or None") and word in ("", "None") and not self.choices:
+            return None
+        reader, wanted = READERS[self.reader]
+        try:
+            value = reader(word)
+        except json.JSONDecodeError as error:
+            problem = f"{error.msg.lower()} at character {error.pos + 1}"
+            raise ValueError(f"JSON, and this is not valid: {problem}") from None
+        except (ValueError, OverflowError, RecursionError):
+            raise ValueError(wanted) from None
+        if self.choices and str(value) not in self.choices:
+            raise ValueError(f"one of {', '.join(self.choices)}")
+        return value
+
+
+@dataclass
+class FlagChanges:
+    """A `[[vllm]]` table: how a version differs from the one before it."""
+
+    version: str
+    drops: str = ""
+    takes: dict[str, str] = field(
+        default_factory=dict
+    )  # flags, as "--long/-short", by what they take
+    choices: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FlagTable:
+    """All the flags of one vLLM version."""
+
+    version: str
+    flags: Mapping[str, Flag]
+    exact: bool = True  # False where it is put together from the versions around this one
+
+    @functools.cached_property
+    def spellings(self) -> dict[str, Flag]:
+        """Each flag by its name, its --no- form and its aliases."""
+        spellings = {}
+        for name, flag in self.flags.items():
+            negative = [f"--no-{name[2:]}"] if flag.takes == "toggle" else []
+            spellings.update(dict.fromkeys([name, *negative, *flag.aliases], flag))
+        return spellings
+
+
+def build_tables(versions: Sequence[FlagChanges]) -> list[FlagTable]:
+    flags: dict[str, Flag] = {}
+    tables = []
+    for changes in sorted(versions, key=lambda changes: numbers(changes.version)):
+        dropped = set(changes.drops.split())
+        flags = {name: flag for name, flag in flags.items() if name not in dropped}
+        for takes, listed in changes.takes.items():
+            for name, *aliases in (entry.split("/") for entry in listed.split()):
+                flags[name] = Flag(name, takes, aliases, changes.choices.get(name, "").split())
+        tables.append(FlagTable(changes.version, flags))
+    return tables
+
+
+def table_for(version: str, tables: Sequence[FlagTable]) -> FlagTable:
+    """A version that was not recorded may have the flags of either neighbour."""
+    order = [compare(numbers(table.version), numbers(version)[:3]) for table in tables]
+    if 0 in order:
+        return tables[order.index(0)]
+    older = order.count(-1)
+    neighbours = tables[max(older - 1, 0) : older + 1]
+    flags = {name: flag for table in neighbours for name, flag in table.flags.items()}
+    return FlagTable(version, {n: replace(flag, choices=()) for n, flag in flags.items()}, False)
+
+
+def read_json(word: str) -> Any:
+    """Reads JSON. A value with something unexpanded in it becomes Unknown."""
+    unknown = unknown_in(word)
+    if unknown is None:
+        return json.loads(word)
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict) and not any(_NUMBER_IN_PLACE in key for key in value):
+            return {key: restored(inner) for key, inner in value.items()}
+        return unknown if _NUMBER_IN_PLACE in str(value) else value
+
+    try:
+        return restored(json.loads(_NUMBER_IN_PLACE.join(word.split(FENCE)[::2])))
+    except ValueError:
+        return unknown
+
+
+def _size(word: str) -> int:
+    """8k is 8,000 and 8K is 8,192."""
+    match = _SIZE.fullmatch(word.strip())
+    if match is None:
+        return int(word)
+    base, suffix = (1000, match[2]) if match[2] else (1024, match[4].lower())
+    return int(float(match[1] or match[3]) * base ** ("kmgt".index(suffix) + 1))
+
+
+def _object(word: str) -> Any:
+    value = read_json(word)
+    if FENCE not in word and not isinstance(value, dict):
+        raise ValueError
+    return value
+
+
+def _text_or_json(word: str) -> Any:
+    text = word.strip()
+    is_json = FENCE in text or (text.startswith("{") and text.endswith("}"))
+    return read_json(word) if is_json else word
+
+
+def _adapter(word: str) -> Any:
+    if word in ("", "None") or ("=" in word and "," not in word):
+        return word
+    if not {"name", "path"} <= set(_object(word)):
+        raise ValueError
+    return word
+
+
+READERS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "text": (str, ""),
+    "texts": (str, ""),
+    "optional text": (str, ""),
+    "integer": (int, "a whole number"),
+    "integers": (int, "whole numbers"),
+    "number": (float, "a number"),
+    "size": (_size, "a whole number, or one such as 8k (8,000) or 8K (8,192)"),
+    "size or auto": (lambda word: word if word == "auto" else _size(word), "a number, 8k or auto"),
+    "JSON": (read_json, "JSON"),
+    "JSON object": (_object, "a JSON object"),
+    "text or JSON": (_text_or_json, "JSON"),
+    "adapters": (_adapter, "name=path, or a JSON object with those keys"),
+}

@@ -1,0 +1,142 @@
+"""Reads arguments as vLLM's parser does, but goes on after a mistake."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nxpatch.launch.vllm.flags import Flag, FlagTable, read_json
+from nxpatch.launch.words import FENCE, shown
+
+_NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
+_LONG_DASH = re.compile(r"^-?[\u2013\u2014]-?(?=[a-z])")
+MECHANICAL = ("switch", "dash", "nested")  # complaints that lint can correct by itself
+TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+@dataclass
+class Option:
+    """A flag with its values, or a word that stands alone (whose name is empty)."""
+
+    name: str  # the long name, without "no-"
+    words: list[str]  # as typed
+    flag: Flag | None = None  # None where this vLLM has no such flag
+    value: Any = None
+    keys: list[str] = field(default_factory=list)  # of --flag.key.key
+    values: list[str] = field(default_factory=list)
+    complaint: str = ""  # why the parser refuses it
+    candidates: list[str] = field(default_factory=list)  # for an unknown or ambiguous name
+
+
+def with_hyphens(word: str) -> str:
+    """Editors and web pages turn "--" into a long dash."""
+    return _LONG_DASH.sub("--", word)
+
+
+def is_flag(word: str) -> bool:
+    word = with_hyphens(word)
+    name = word.partition("=")[0]
+    return (
+        len(word) > 1 and word[0] == "-" and not (" " in name or _NEGATIVE_NUMBER.fullmatch(word))
+    )
+
+
+def read_options(arguments: Sequence[str], table: FlagTable) -> list[Option]:
+    options, rest = [], list(reversed(arguments))
+    while rest:
+        word = rest.pop()
+        if word == "--":
+            options += [Option("", [word]) for word in reversed(rest)]
+            break
+        if not is_flag(word):
+            options.append(Option("", [word]))
+            continue
+        option = _option(with_hyphens(word), rest, table.spellings)
+        if option.words[0] != word:
+            option.words[0], option.complaint = word, option.complaint or "dash"
+        options.append(option)
+    return options
+
+
+def _option(word: str, rest: list[str], spellings: dict[str, Flag]) -> Option:
+    typed, equals, inline = word.partition("=")
+    name, *keys = typed.split(".")
+    name = "--" + name[2:].replace("_", "-") if name.startswith("--") else name
+    values = [inline] if equals else []
+    if word.startswith("-O"):
+        name, keys, values = "-O", [], [word[2:]] if word[2:] else []
+    matches = [name] if name in spellings else [s for s in spellings if s.startswith(name)]
+    if not matches and name[:2] in spellings:
+        matches, values = [name[:2]], [word[2:]]
+    flag = spellings[matches[0]] if len(matches) == 1 else None
+    option = Option(flag.name if flag else name, [word], flag, keys=keys, values=values)
+    if not values:
+        _take_values(option, rest)
+    if flag is not None:
+        _read_value(option, flag, negated=matches[0] == f"--no-{flag.name[2:]}")
+    elif matches:
+        option.complaint, option.candidates = "ambiguous", matches
+    elif FENCE not in name:
+        option.complaint = "unknown"
+        option.value = nested(["", *keys], values[0])[""] if values else True
+        option.candidates = difflib.get_close_matches(f"--{name.lower().strip('-')}", spellings, 1)
+    return option
+
+
+def _take_values(option: Option, rest: list[str]) -> None:
+    flag = option.flag
+    while rest and (not is_flag(rest[-1]) or (option.keys and not option.values)):
+        if option.values and not (flag and flag.takes_many):
+            break
+        # vLLM's switches take no value, but a true or false after one was meant for it.
+        if flag and flag.is_switch and rest[-1].lower() not in TRUTH:
+            break
+        option.values.append(rest[-1])
+        option.words.append(rest.pop())
+
+
+def _read_value(option: Option, flag: Flag, *, negated: bool) -> None:
+    if flag.is_switch:
+        said = TRUTH.get(option.values[0].lower(), True) if option.values else True
+        option.value = said != negated
+        option.complaint = "switch" if option.values else ""
+    elif not option.values:
+        option.value = True
+        option.complaint = "" if flag.reader == "optional text" else "needs a value"
+    elif option.keys and "JSON" not in flag.reader and not flag.reader.endswith("text"):
+        option.complaint = "takes no dotted keys"
+    elif option.keys:
+        option.value = nested(option.keys, option.values[0])
+    else:
+        try:
+            values = [flag.read(word) for word in option.values]
+            option.value = values if flag.takes_many else values[0]
+        except ValueError as error:
+            given = (
+                "" if "JSON" in flag.reader else f", not {shown(' '.join(option.values))[:80]!r}"
+            )
+            option.complaint = f"takes {error}{given}"
+
+
+def nested(keys: Sequence[str], word: str) -> Any:
+    """`--flag.a.b 1` is {"a": {"b": 1}}, and `--flag.a+ x,y` is {"a": ["x", "y"]}."""
+    value: Any
+    if keys[-1].endswith("+"):
+        value = word.split(",")
+    else:
+        try:
+            value = read_json(word)
+        except (ValueError, RecursionError):
+            value = word
+    for key in reversed(keys):
+        value = {key.removesuffix("+"): value}
+    return value
+
+
+def merged(first: Any, second: Any) -> Any:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first | {key: merged(first.get(key), value) for key, value in second.items()}
+    return first + second if isinstance(first, list) and isinstance(second, list) else second
