@@ -100,7 +100,10 @@ def _print_flags() -> None:
 def _flag(action: argparse.Action) -> dict[str, Any]:
     name = next(spelling for spelling in action.option_strings if spelling.startswith("--"))
     aliases = [one for one in action.option_strings if one not in (name, f"--no-{name[2:]}")]
-    choices = [str(choice) for choice in action.choices or () if choice is not None]
+    if name == "--optimization-level":
+        aliases.append("-O")  # vLLM rewrites it before argparse sees it
+    # vLLM lists "None" but refuses it: the word becomes None, which is not in the list.
+    choices = [str(choice) for choice in action.choices or () if str(choice) != "None"]
     if action.nargs == 0:
         takes = "toggle" if f"--no-{name[2:]}" in action.option_strings else "switch"
     else:
