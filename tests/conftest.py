@@ -1,12 +1,19 @@
+import compileall
 import glob
 
 import pytest
 from hypothesis import settings
 
+from tests.support.cli import ROOT
 from tests.support.venvs import Venv
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # Under PYTHONDONTWRITEBYTECODE, each of many hundred subprocesses would compile nxpatch anew.
+    compileall.compile_dir(ROOT / "nxpatch", quiet=1)
 
 
 def pytest_runtest_setup(item):
