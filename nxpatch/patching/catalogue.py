@@ -70,6 +70,11 @@ class Catalogue:
         return BadInput("patch.unknown", name, message, hint)
 
 
+def bundled_ids() -> set[str]:
+    """A bundled patch's folder is named for its id, so this reads no file."""
+    return {path.parent.name for path in bundled("patches").glob(f"*/{FILE_NAME}")}
+
+
 def bundled_repairs(*finding_ids: str) -> list[PatchFolder]:
     """The bundled patches whose patch.toml says that they cure one of these findings."""
     folders = [

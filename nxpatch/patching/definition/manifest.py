@@ -85,7 +85,14 @@ class Manifest:
     origin: str
     package: list[PackageTable]
     description: str = ""
+    group: str = ""  # who is affected, as a heading in `list`
+    affects: str = ""
+    symptom: str = ""
+    silent: bool = False  # the fault gives wrong output with no error
+    graph: bool = False  # the patch changes what is compiled
+    avoid: str = ""  # a setting that avoids the fault without the patch
     upstream: str = ""
+    proof: str = ""  # a script in the patch's folder
     after_apply: str = ""
     requires: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
@@ -93,6 +100,8 @@ class Manifest:
 
     def __post_init__(self) -> None:
         check_id(self.id)
+        if self.proof and (Path(self.proof).name != self.proof or not self.proof.endswith(".py")):
+            raise ValueError(f"the proof {self.proof!r} is not a .py file in the patch's folder")
         if not self.package:
             raise ValueError("there is no [[package]]")
         if len({normalise(package.name) for package in self.package}) < len(self.package):

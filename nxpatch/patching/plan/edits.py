@@ -10,7 +10,7 @@ from nxpatch.patching.definition.patch import Edit
 from nxpatch.patching.plan.hunks import DoesNotFit, Mismatch, apply_hunks, unapply_hunks, uses_crlf
 
 
-def apply_edit(edit: Edit, file: File | None, pins: Collection[str] = ()) -> File | None:
+def apply_edit(edit: Edit, file: File | None, pins: Collection[str | None] = ()) -> File | None:
     """None stands for no file. Raises DoesNotFit."""
     if edit.kind == "delete":
         _check_deletion(edit, file)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from nxpatch.environment.versions import satisfies
@@ -38,6 +38,7 @@ class Fitting:
     allow_untested: bool
     verifiable: bool  # whether `verify` can tell that this patch works
     replaced: dict[Place, str | None]  # each file's hash when this patch was last applied
+    companions: Collection[str]  # the patches that it is tested together with
     notes: list[Finding] = field(default_factory=list)
     baselines: dict[str, str] = field(default_factory=dict)
     _mismatches: list[tuple[str, Mismatch]] = field(default_factory=list)
@@ -71,7 +72,7 @@ class Fitting:
 
     def _choose_baseline(self, part: Part, version: str) -> str | None:
         found = {
-            path: hash_of(self.draft.beneath(Place(part.package, path))) or ABSENT
+            path: self._hashes(Place(part.package, path))
             for path in {path for baseline in part.baselines for path in baseline.sha256}
         }
         nearest = _nearest_baseline(part, found)
@@ -84,7 +85,7 @@ class Fitting:
             reason += f" It is for versions {part.versions}."
         if nearest and differing:
             reason += f" These files differ from its nearest baseline, {nearest.name}:"
-            reason += indented([self._difference(part, path, found[path]) for path in differing])
+            reason += indented([self._difference(part, path, found[path][0]) for path in differing])
             patched = all(Place(part.package, path) in self.draft.below for path in differing)
             if patched and not self.patch.requires:
                 reason += f"\nTry {self.patch.id} first, and the other patches on top of it."
@@ -95,6 +96,12 @@ class Fitting:
         else:
             self._untested(reason)
         return usable
+
+    def _hashes(self, place: Place) -> list[str]:
+        """What a baseline may pin: the file as it is, or as it was beneath other patches."""
+        layers = self.draft.below.get(place, ())
+        beneath = self.draft.planned.hashes_beneath(layers, self.companions)
+        return [one or ABSENT for one in (hash_of(self.draft.beneath(place)), *beneath)]
 
     def _untested(self, reason: str) -> None:
         if self.allow_untested:
@@ -119,7 +126,8 @@ class Fitting:
             if edit.source:
                 file = self._start_of_copy(Place(part.package, edit.source), file)
             self._check_overwrite(part, edit, file)
-            result = apply_edit(edit, file, part.pins(edit))
+            pins = self.draft.planned.pins_on(part, edit, self.draft.below.get(place, ()))
+            result = apply_edit(edit, file, pins)
         except DoesNotFit as error:
             self._mismatches += [(edit.path, mismatch) for mismatch in error.mismatches]
             return
@@ -182,11 +190,11 @@ class Fitting:
         )
 
 
-def _differences(baseline: Baseline, found: Mapping[str, str]) -> list[str]:
-    return [path for path, digest in baseline.sha256.items() if found[path] != digest]
+def _differences(baseline: Baseline, found: Mapping[str, list[str]]) -> list[str]:
+    return [path for path, digest in baseline.sha256.items() if digest not in found[path]]
 
 
-def _nearest_baseline(part: Part, found: Mapping[str, str]) -> Baseline | None:
+def _nearest_baseline(part: Part, found: Mapping[str, list[str]]) -> Baseline | None:
     """The baseline that differs least and, among those, pins most."""
     return min(
         part.baselines,
@@ -195,7 +203,7 @@ def _nearest_baseline(part: Part, found: Mapping[str, str]) -> Baseline | None:
     )
 
 
-def _usable_baseline(part: Part, found: Mapping[str, str]) -> str | None:
+def _usable_baseline(part: Part, found: Mapping[str, list[str]]) -> str | None:
     """For an untested package: the baseline whose `only_on` changes apply, or None if unclear."""
     varying = {edit.path for edit in part.edits if edit.only_on}
     if not varying:

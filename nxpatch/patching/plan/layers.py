@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from nxpatch.patching.content import READABLE, File, Place, hash_of, sha256
@@ -119,6 +119,30 @@ class PlannedFiles:
                     found.setdefault(Place(part.package, edit.path), (part, []))[1].append(edit)
         return self._edits[entry.definition][place]
 
+    def hashes_beneath(
+        self, layers: Sequence[tuple[Entry, Layer]], companions: Collection[str] = ()
+    ) -> list[str | None]:
+        """A file's hash beneath each of its top `layers` that only appends or is a companion's."""
+        hashes = []
+        for entry, layer in reversed(layers):
+            _, edits = self.edits(entry, layer.place)
+            if entry.id not in companions and any(edit.kind != "append" for edit in edits):
+                break
+            hashes.append(layer.before)
+        return hashes
+
+    def pins_on(
+        self, part: Part, edit: Edit, layers: Sequence[tuple[Entry, Layer]]
+    ) -> set[str | None]:
+        """The edit's pins, and the top of `layers` too if that is a pinned file with appends.
+
+        Appended text moves no line, so a diff's line numbers still hold.
+        """
+        pins: set[str | None] = {*part.pins(edit)}
+        if edit.kind == "hunks" and pins and pins.intersection(self.hashes_beneath(layers)):
+            pins.add(layers[-1][1].after)
+        return pins
+
     def layer(self, place: Place, before: File | None, after: File | None) -> Layer:
         """Describes one change of a file, and keeps its bytes from before and after."""
         for file in filter(None, (before, after)):
@@ -131,7 +155,7 @@ class Draft:
     """Changes being made to the files as they were before the patch at `position`."""
 
     def __init__(self, planned: PlannedFiles, position: int) -> None:
-        self._planned = planned
+        self.planned = planned
         self.position = position
         self.below = layers_by_file(planned.entries[:position])
         self.above = layers_by_file(planned.entries[position:])
@@ -139,14 +163,14 @@ class Draft:
 
     def beneath(self, place: Place) -> File | None:
         """The file as it was before the patch at `position` and all later ones."""
-        current = self._planned.current(place)
+        current = self.planned.current(place)
         layers = [layer for _, layer in self.above.get(place, ())]
         if not layers:
             return current
         # Keep the file's present mode, unless a patch changed it.
         modes = [layer.mode for layer in layers if layer.mode is not None]
         mode = modes[0] if modes else current.mode if current else READABLE
-        return self._planned.saved(layers[0].before, mode, layers[0].link)
+        return self.planned.saved(layers[0].before, mode, layers[0].link)
 
     def drafted(self, place: Place) -> File | None:
         return self.files[place] if place in self.files else self.beneath(place)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import READABLE, File, Place, hash_of, to_text
@@ -33,6 +33,7 @@ class Plan:
         command: CommandLine,
         *,
         force: bool = False,
+        tested_together: Collection[str] = (),
     ) -> None:
         self.survey = survey
         self.result = PlannedFiles(survey.entries, installed)
@@ -41,6 +42,7 @@ class Plan:
         self._installed = installed
         self._command = command
         self._force = force
+        self._tested_together = tested_together
         self._modified = set(survey.modified)
 
     def apply(
@@ -61,7 +63,10 @@ class Plan:
             position = old = None
         draft = Draft(result, len(result.entries) if position is None else position)
         versions = {part.package: self._installed.version(part.package) for part in patch.parts}
-        fitting = Fitting(patch, draft, self._command, allow_untested, verifiable, replaced)
+        companions = self._companions(patch.id)
+        fitting = Fitting(
+            patch, draft, self._command, allow_untested, verifiable, replaced, companions
+        )
         fitting.lay(versions)
         layers = [
             result.layer(place, draft.beneath(place), new) for place, new in draft.files.items()
@@ -119,6 +124,9 @@ class Plan:
         after = self.survey._replace(modified=self._modified)
         return [PatchStatus(one.id, after.state(one), one.summary) for one in self.result.entries]
 
+    def _companions(self, id: str) -> Collection[str]:
+        return self._tested_together if id in self._tested_together else ()
+
     def _is_intact(self, entry: Entry) -> bool:
         return not any(layer.lost or layer.place in self._modified for layer in entry.layers)
 
@@ -142,34 +150,43 @@ class Plan:
         """Put `new` in the place of `old`, and lay the patches above it on the result."""
         result = self.result
         files = {place: draft.drafted(place) for place in [*_places(old), *draft.files]}
-        above = []
+        entries = result.entries[: draft.position] + ([new] if new else [])
         for entry in result.entries[draft.position + bool(old) :]:
             layers = [
-                self._replay(entry, layer, files, id)
+                self._replay(entry, layer, files, entries, id)
                 if layer.place in files and not layer.lost
                 else layer
                 for layer in entry.layers
             ]
-            above.append(entry._replace(layers=layers))
-        result.entries[draft.position :] = [new, *above] if new else above
+            entries.append(entry._replace(layers=layers))
+        result.entries[:] = entries
         result.files.update(files)
 
     def _replay(
-        self, entry: Entry, layer: Layer, files: dict[Place, File | None], changed: str
+        self,
+        entry: Entry,
+        layer: Layer,
+        files: dict[Place, File | None],
+        below: Sequence[Entry],
+        changed: str,
     ) -> Layer:
         before = files[layer.place]
         if hash_of(before) == layer.before:
             modes_from = before if layer.mode is None else self.result.current(layer.place)
             after = self.result.saved(layer.after, modes_from.mode if modes_from else READABLE)
         else:
-            after = self._redo(entry, layer.place, before, changed)
+            after = self._redo(entry, layer.place, before, below, changed)
         files[layer.place] = after
         return self.result.layer(layer.place, before, after)
 
-    def _redo(self, entry: Entry, place: Place, file: File | None, changed: str) -> File | None:
+    def _redo(
+        self, entry: Entry, place: Place, file: File | None, below: Sequence[Entry], changed: str
+    ) -> File | None:
         part, edits = self.result.edits(entry, place)
+        layers = [(one, layer) for one in below for layer in one.live if layer.place == place]
         pins = part.pins(edits[0])
-        if pins and hash_of(file) not in pins:
+        hashes = [hash_of(file), *self.result.hashes_beneath(layers, self._companions(entry.id))]
+        if pins and pins.isdisjoint(hashes):
             message = f"{entry.id} now lies on a {place.path} that it was not tested on."
             self.notes.append(Finding("patch.untested", "warning", entry.id, message))
         for edit in edits:
@@ -179,7 +196,7 @@ class Plan:
                     entry.id, changed, place, "it replaced or moved the whole file."
                 )
             try:
-                file = apply_edit(edit, file, part.pins(edit))
+                file = apply_edit(edit, file, self.result.pins_on(part, edit, layers))
             except DoesNotFit as error:
                 raise self._in_the_way(
                     entry.id, changed, place, error.mismatches[0].detail

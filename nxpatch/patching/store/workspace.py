@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nxpatch.patching.catalogue import bundled_ids
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import File, Place, hash_of, read_file, same
 from nxpatch.patching.definition.patch import Patch
@@ -78,7 +79,7 @@ class Workspace:
         return self.installs.require(package).version
 
     def plan(self, *, force: bool = False) -> Plan:
-        return Plan(self.survey, self, self.command, force=force)
+        return Plan(self.survey, self, self.command, force=force, tested_together=bundled_ids())
 
     def stored_patch(self, id: str) -> Patch | None:
         found = [entry.definition for entry in self.ledger.entries if entry.id == id]
