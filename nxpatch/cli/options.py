@@ -54,6 +54,10 @@ def add_verdict_options(parser: ArgumentParser) -> None:
 
 def add_target_and_catalogue(parser: ArgumentParser) -> None:
     add_python(parser)
+    add_catalogue(parser)
+
+
+def add_catalogue(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--patches",
         dest="patch_dirs",

@@ -23,11 +23,12 @@ def explain(
     matrix: Sequence[AnyPath] = (),
     ignore: Collection[str] = (),
     strict: bool = False,
+    patch_dirs: Sequence[AnyPath] = (),
 ) -> Report:
     """Find the first real cause in a log. It never passes: a log cannot show that all is well."""
     name = display_name(log)
     name_target(name)
-    result = _scan(log, matrix)
+    result = _scan(log, matrix, patch_dirs)
     if result.binary and not result.hits:
         raise not_text(log)
     if result.blank:
@@ -48,8 +49,8 @@ def explain_log(path: AnyPath, *, matrix: Sequence[AnyPath] = ()) -> list[Findin
     return [finding for finding in findings_for(_scan(path, matrix)) if finding.level != "info"]
 
 
-def _scan(path: AnyPath, matrix: Sequence[AnyPath]) -> Scan:
-    signatures = load_signatures(matrix)
+def _scan(path: AnyPath, matrix: Sequence[AnyPath], patch_dirs: Sequence[AnyPath] = ()) -> Scan:
+    signatures = load_signatures(matrix, patch_dirs)
     with opened(path) as file:
         return scan(iter(lambda: file.read(_CHUNK_BYTES), b""), signatures)
 

@@ -38,12 +38,13 @@ def lint(
     matrix: Sequence[AnyPath] = (),
     ignore: Collection[str] = (),
     strict: bool = False,
+    patch_dirs: Sequence[AnyPath] = (),
     environ: Mapping[str, str] | None = None,
 ) -> Report:
     """Judge a command, or each launch in a file. `environ` is what a launch would inherit."""
     if file == "-" and listing == "-":
         raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
-    book, releases = load_rulebook(matrix), load_matrix(matrix)
+    book, releases = load_rulebook(matrix, patch_dirs), load_matrix(matrix)
     findings: list[Finding] = []
     target: Target | None = None
     if listing is None:
@@ -54,10 +55,12 @@ def lint(
     inherited = inherited_variables(os.environ if environ is None else environ)
     found = read_launches(command, file, inherited)
     candidates = possible_versions(stack, releases, found)
+    patched = inspect(target) if target else None
     host = ServingHost(
         stack,
         _instance(stack),
-        _applied(target),
+        [one.id for one in patched.patches if one.state == "applied"] if patched else None,
+        graph_patches=patched.graph_patches if patched else (),
         target_option=target.command().removeprefix("nxpatch") if target else "",
     )
     findings += book.warnings
@@ -85,12 +88,6 @@ def _instance(stack: Stack) -> Instance | None:
         return find_instance(stack.host.instance)
     except BadInput:
         return None
-
-
-def _applied(target: Target | None) -> list[str] | None:
-    if target is None:
-        return None
-    return [patch.id for patch in inspect(target).patches if patch.state == "applied"]
 
 
 def _about_the_stack(candidates: VllmVersions, stack: Stack, book: Rulebook) -> Iterator[Finding]:

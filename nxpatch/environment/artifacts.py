@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,15 @@ class Stamp:
 
 
 @dataclass(frozen=True)
+class GraphPatch:
+    """An applied patch that changes what is compiled."""
+
+    id: str
+    applied_at: float  # seconds since the epoch
+    files: Mapping[str, str | None]  # the SHA-256 of each, as a stamp would hold them
+
+
+@dataclass(frozen=True)
 class Artifacts:
     """A folder that NxDI compiles a model into, and the settings saved in it."""
 
@@ -61,6 +70,18 @@ class Artifacts:
     def finished(self) -> bool:
         """NxDI writes the config before it compiles, so the config alone proves nothing."""
         return bool(self.text) and not self.missing
+
+    def older_than(self, patches: Iterable[GraphPatch]) -> list[str]:
+        """The ids of the patches that came after the compile: by the stamp, or else by time."""
+        compiled_at = min(path.stat().st_mtime for path in _graphs(self.folder, bool(self.vision)))
+        older = []
+        for patch in patches:
+            stamped = self.stamp.patches.get(patch.id) if self.stamp else None
+            lacked = self.stamp is not None and stamped is None
+            # Another patch may have changed the same file since, so other hashes prove nothing.
+            if lacked or (stamped != patch.files and compiled_at < patch.applied_at):
+                older.append(patch.id)
+        return older
 
 
 def read_artifacts(folder: AnyPath) -> Artifacts:
@@ -83,7 +104,7 @@ def _read(folder: Path) -> Artifacts:
     vision = table(table(config, "vision_config"), "neuron_config")
     # An image-to-text model loads the nested configs, and drops the one at the top.
     text = table(table(config, "text_config") if vision else config, "neuron_config")
-    graphs = ["text_model/model.pt", "vision_model/model.pt"] if vision else ["model.pt"]
+    empty = [path for path in _graphs(folder, bool(vision)) if not _has_content(path)]
     problem = "" if text else f"{folder / CONFIG} holds no neuron_config."
     stamp = None
     try:
@@ -93,7 +114,7 @@ def _read(folder: Path) -> Artifacts:
     return Artifacts(
         folder,
         exists=True,
-        missing=[name for name in graphs if not _has_content(folder / name)],
+        missing=[str(path.relative_to(folder)) for path in empty],
         problem=problem,
         model_type=str(config.get("model_type") or ""),
         weights_path=str(config.get("_name_or_path") or ""),
@@ -101,6 +122,11 @@ def _read(folder: Path) -> Artifacts:
         vision=vision or None,
         stamp=stamp,
     )
+
+
+def _graphs(folder: Path, vision: bool) -> list[Path]:
+    names = ["text_model/model.pt", "vision_model/model.pt"] if vision else ["model.pt"]
+    return [folder / name for name in names]
 
 
 def _stamp(path: Path) -> Stamp | None:

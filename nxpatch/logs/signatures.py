@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nxpatch.environment.versions import parse_specifier
 from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath
+from nxpatch.patching.rules import patch_rules
 
 SignatureKind = Literal["cause", "symptom", "notice", "harmless"]
 
@@ -129,6 +130,13 @@ class Signature:
         return [own, *self.also]
 
 
-def load_signatures(matrix: Sequence[AnyPath] = ()) -> list[Signature]:
-    """The bundled signatures, then those in `matrix`."""
-    return RuleFiles(["data/signatures"], matrix).entries("signature", Signature)
+def load_signatures(
+    matrix: Sequence[AnyPath] = (), patch_dirs: Iterable[AnyPath] = ()
+) -> list[Signature]:
+    """The patches' signatures, which are the most exact, then the bundled ones and `matrix`'s."""
+    patches = [
+        replace(one, message=rules.message(one.message), hint=rules.hint(one.hint))
+        for rules in patch_rules(patch_dirs)
+        for one in rules.file.entries("signature", Signature)
+    ]
+    return patches + RuleFiles(["data/signatures"], matrix).entries("signature", Signature)

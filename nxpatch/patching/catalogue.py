@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -23,9 +24,7 @@ class Catalogue:
     """The bundled patches and those in the --patches folders, by id."""
 
     def __init__(self, team_folders: Iterable[AnyPath] = ()) -> None:
-        self.sources: dict[str, PatchSource] = {
-            one.id: one for one in _read_all(bundled("patches"))
-        }
+        self.sources: dict[str, PatchSource] = {one.id: one for one in bundled_patches()}
         found: dict[str, Path] = {}
         for folder in dict.fromkeys(Path(os.path.abspath(one)) for one in team_folders):
             if not folder.is_dir():
@@ -38,6 +37,11 @@ class Catalogue:
                     )
                     raise BadInput("catalogue.duplicate", source.id, message)
                 self.sources[source.id] = source
+
+    @property
+    def folders(self) -> list[PatchFolder]:
+        """The patches that describe themselves in a patch.toml, in order of id."""
+        return [one for _, one in sorted(self.sources.items()) if isinstance(one, PatchFolder)]
 
     def find(
         self, name: str, *, sha256: str = "", package: str = "", id: str = ""
@@ -70,6 +74,15 @@ class Catalogue:
         return BadInput("patch.unknown", name, message, hint)
 
 
+@functools.cache
+def bundled_patches() -> Sequence[PatchFolder]:
+    return [one for one in _read_all(bundled("patches")) if isinstance(one, PatchFolder)]
+
+
+def is_bundled(patch: PatchFolder) -> bool:
+    return patch.path.resolve().parent == bundled("patches").resolve()
+
+
 def bundled_ids() -> set[str]:
     """A bundled patch's folder is named for its id, so this reads no file."""
     return {path.parent.name for path in bundled("patches").glob(f"*/{FILE_NAME}")}
@@ -77,10 +90,7 @@ def bundled_ids() -> set[str]:
 
 def bundled_repairs(*finding_ids: str) -> list[PatchFolder]:
     """The bundled patches whose patch.toml says that they cure one of these findings."""
-    folders = [
-        source for source in _read_all(bundled("patches")) if isinstance(source, PatchFolder)
-    ]
-    return [folder for folder in folders if set(finding_ids) & set(folder.manifest.repairs)]
+    return [one for one in bundled_patches() if set(finding_ids) & set(one.manifest.repairs)]
 
 
 def diff_id(name: str) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nxpatch.environment.artifacts import GraphPatch
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.installs import Installs
 from nxpatch.patching.plan.layers import Entry, Survey
@@ -25,6 +26,7 @@ class Inspection(NamedTuple):
     findings: list[Finding]
     patches: list[PatchStatus]  # those in the ledger, lowest first
     files: dict[str, dict[str, str | None]]  # by patch and path, the SHA-256 on disk now
+    graph_patches: Sequence[GraphPatch] = ()
 
     @property
     def unreadable(self) -> bool:
@@ -62,7 +64,12 @@ def _inspect(target: Target, store: Store, outlook: Outlook | None) -> Inspectio
             result.files[id] = {}
     if not interrupted:
         result.findings.extend(_check_backups(store, Ledger(survey.entries, ledger.stamps)))
-    return result
+    graph_patches = [
+        GraphPatch(entry.id, applied_at, result.files[entry.id])
+        for entry in survey.entries
+        if entry.graph and entry.live and (applied_at := store.written_at(entry.definition))
+    ]
+    return result._replace(graph_patches=graph_patches)
 
 
 def _check_backups(store: Store, ledger: Ledger) -> list[Finding]:

@@ -1,15 +1,21 @@
-"""Every rule has a launch on which it fires and one on which it does not."""
+"""Every rule has a launch on which it fires and one on which it does not.
 
+An example is "VLLM INSTANCE EXTRAS | LAUNCH". Extras are `name==version`, the ids of the applied
+patches (with none, it is a listing), and `model.KEY=JSON` for the model's config.json.
+"""
+
+import json
 import re
 from pathlib import Path
 
 import pytest
 
+from nxpatch.environment.artifacts import GraphPatch
 from nxpatch.environment.instances import find_instance
 from nxpatch.environment.stack import Package, Stack
 from nxpatch.files.toml import read_toml
 from nxpatch.launch.rules.facts import LaunchFacts
-from nxpatch.launch.rules.host import ServingHost, _read_artifacts
+from nxpatch.launch.rules.host import Checkpoint, ServingHost, _read_artifacts
 from nxpatch.launch.rules.rule import matches
 from nxpatch.launch.rules.rulebook import load_rulebook
 from nxpatch.launch.sources.shell.script import launches_in_script
@@ -20,6 +26,8 @@ from nxpatch.launch.vllm.versions import era_of
 from tests.support.launches import SOUND, write_artifacts
 
 BOOK = load_rulebook()
+# A patch's rule has a twin for listings, which tests/catalogue/test_rules.py covers.
+RULES = [rule for rule in BOOK.rules if "unseen" not in rule.when.values()]
 EXAMPLES = {
     id: example
     for path in Path(__file__).with_name("examples").glob("*.toml")
@@ -51,10 +59,14 @@ def facts(example):
         command = f"{variables} vllm serve org/m {SOUND} {flags}"
     (launch,) = launches_in_script(command, {})
     listed = [Package(*extra.split("==")) for extra in extras if "==" in extra]
+    settings = [extra[6:].split("=", 1) for extra in extras if extra.startswith("model.")]
+    config = {key: json.loads(value) for key, value in settings}
     host = ServingHost(
         Stack("example", packages={package.name: package for package in listed}),
         find_instance(instance),
-        patches=[extra for extra in extras if "==" not in extra] or None,
+        patches=[extra for extra in extras if "=" not in extra] or None,
+        checkpoint=Checkpoint(config.get("model_type", ""), config=config),
+        graph_patches=[GraphPatch("graph-fix", 0, {})] * ("graph-fix" in extras),
         artifacts=_read_artifacts(launch, pasted=False),
     )
     parsed = parse_launch(launch, table_for(version, BOOK.tables), read_config(launch))
@@ -67,10 +79,10 @@ def fired(rule, example):
 
 
 def test_ids_are_unique_and_each_has_examples():
-    assert sorted(rule.id for rule in BOOK.rules) == sorted(EXAMPLES)
+    assert sorted(rule.id for rule in RULES) == sorted(EXAMPLES)
 
 
-@pytest.mark.parametrize("rule", BOOK.rules, ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
 def test_it_fires_on_its_launch_and_not_on_a_similar_one(rule):
     findings = fired(rule, EXAMPLES[rule.id]["fires"])
     assert findings and findings[0].source

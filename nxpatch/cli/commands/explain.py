@@ -10,8 +10,15 @@ from nxpatch.report.model import Report
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", help="a log file of any size; - is standard input")
     options.add_matrix(parser)
+    options.add_catalogue(parser)
     options.add_verdict_options(parser)
 
 
 def run(args: Namespace) -> Report:
-    return explain(log=args.log, matrix=args.matrix, ignore=args.ignore, strict=args.strict)
+    return explain(
+        log=args.log,
+        matrix=args.matrix,
+        ignore=args.ignore,
+        strict=args.strict,
+        patch_dirs=args.patch_dirs,
+    )

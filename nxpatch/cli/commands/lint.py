@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_listing(parser)
     options.add_instance(parser)
     options.add_matrix(parser)
+    options.add_catalogue(parser)
     options.add_verdict_options(parser)
 
 
@@ -31,4 +32,5 @@ def run(args: Namespace) -> Report:
         matrix=args.matrix,
         ignore=args.ignore,
         strict=args.strict,
+        patch_dirs=args.patch_dirs,
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 from nxpatch.launch.model import EntryPoint
-from nxpatch.launch.rules.host import KnownModel, ServingHost
+from nxpatch.launch.rules.host import NO_MODEL_CONFIG, KnownModel, ServingHost
 from nxpatch.launch.rules.kinds import NUMBER, SWITCH, TABLE, TEXT, VERSION, Kind
 from nxpatch.launch.vllm.parser import ParsedLaunch
 from nxpatch.launch.words import Unknown, unknown_in
@@ -24,7 +24,7 @@ _LOADING_OVERHEAD = 1.5  # 11 GiB of weights filled a 16 GiB host
 FACTS = {"vllm": VERSION, "era": TEXT, "config": TABLE}  # `fact` adds the rest
 PREFIXES = (
     *("--", "$", "additional.", "config.", "text.", "vision.", "package.", "patch."),
-    *("override.", "artifacts."),
+    *("override.", "artifacts.", "model.config."),
 )
 
 
@@ -55,6 +55,8 @@ class LaunchFacts:
             return self.flag(name)
         if name.startswith("$"):
             return self.variable(name[1:])
+        if name.startswith("model.config."):
+            return dig(self.host.checkpoint.config or NO_MODEL_CONFIG, *name.split(".")[2:])
         area, _, key = name.partition(".")
         if area == "package":
             return self.host.version(key)

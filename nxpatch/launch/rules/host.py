@@ -6,12 +6,12 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nxpatch.environment.artifacts import Artifacts, read_artifacts
+from nxpatch.environment.artifacts import Artifacts, GraphPatch, read_artifacts
 from nxpatch.environment.instances import Instance
 from nxpatch.environment.stack import Stack
 from nxpatch.files.text import read_text
@@ -20,6 +20,7 @@ from nxpatch.launch.words import Unknown, unknown_in
 from nxpatch.report.errors import BadInput
 
 NO_INSTANCE = Unknown("the instance type is not known")
+NO_MODEL_CONFIG = Unknown("the model's config.json is not here")
 
 _BILLIONS = re.compile(r"(?<![a-z\d.])(?:(\d{1,3})x)?(\d{1,4}(?:\.\d)?)b(?![a-z\d])")
 _BYTES_A_WEIGHT = 2
@@ -40,6 +41,7 @@ class Checkpoint:
 
     model_type: str = ""
     weights_gib: float | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)  # its config.json
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,9 @@ class ServingHost:
     instance: Instance | None = None
     patches: Sequence[str] | None = None  # those applied; None for a listing
     artifacts: Artifacts | Unknown | None = None
-    checkpoint: Checkpoint = Checkpoint()
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
     target_option: str = ""  # what a hint needs to name the target
+    graph_patches: Sequence[GraphPatch] = ()
 
     def with_files_of(self, launch: Launch, model: object) -> ServingHost:
         """This host, with the artifacts and the model folder that the launch names."""
@@ -83,7 +86,7 @@ class ServingHost:
         if found := self.checkpoint.model_type or next(named, saved):
             return found
         if name.startswith(("/", ".", "~")):
-            return Unknown("the model's config.json is not here")
+            return NO_MODEL_CONFIG
         return model if isinstance(model, Unknown) else None
 
     def weights_gib(self, model: object) -> int | None:
@@ -113,7 +116,8 @@ class ServingHost:
         }
         unstamped = Unknown(found.problem.rstrip(".") or "the artifacts have no nxpatch stamp")
         stamp = vars(found.stamp) if found.stamp else unstamped
-        return {"state": "finished", "saved": saved, "stamp": stamp}
+        older_than = ", ".join(found.older_than(self.graph_patches)) or None
+        return {"state": "finished", "saved": saved, "stamp": stamp, "older_than": older_than}
 
 
 def _read_artifacts(launch: Launch, *, pasted: bool) -> Artifacts | Unknown | None:
@@ -135,6 +139,6 @@ def _read_checkpoint(model: object) -> Checkpoint:
     try:
         config = json.loads(read_text(folder / "config.json"))
         size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
-        return Checkpoint(str(config["model_type"]), size / (1 << 30) or None)
+        return Checkpoint(str(config["model_type"]), size / (1 << 30) or None, config)
     except (BadInput, OSError, ValueError, KeyError, TypeError, RecursionError):
         return Checkpoint()

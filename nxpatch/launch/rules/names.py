@@ -28,6 +28,7 @@ NEURON_CONFIGS = (
 # A name that ends in "." stands for every name that starts with it.
 _FIXED = {
     "package.": VERSION,
+    "model.config.": ANY,
     "patch.": Kind("switch", ["unseen"]),
     "additional.max_prompt_length": NUMBER,
     "additional.override_neuron_config": TABLE,
@@ -35,6 +36,7 @@ _FIXED = {
     "additional.neuron_config.": ANY,
     "artifacts.state": Kind("text", ["absent", "unfinished", "unreadable", "finished"]),
     "artifacts.problem": TEXT,
+    "artifacts.older_than": TEXT,
     "artifacts.saved": TABLE,
     "artifacts.saved.batch": NUMBER,
     "artifacts.saved.lnc": NUMBER,

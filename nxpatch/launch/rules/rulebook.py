@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.stack import NXDI
 from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath
 from nxpatch.launch.rules.facts import FACTS, PREFIXES
 from nxpatch.launch.rules.host import KnownModel
-from nxpatch.launch.rules.kinds import ANY, tests_in
+from nxpatch.launch.rules.kinds import ANY, Condition, tests_in
 from nxpatch.launch.rules.names import Names, OwnName, did_you_mean
 from nxpatch.launch.rules.rule import EACH, LaunchRule
 from nxpatch.launch.vllm.flags import FlagChanges, FlagTable, build_tables
 from nxpatch.launch.vllm.versions import Era
+from nxpatch.patching.definition.patch import without_empty_clauses
+from nxpatch.patching.rules import PatchRules, patch_rules
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
 
@@ -46,16 +50,18 @@ class Rulebook:
         return {name.removeprefix("package.") for name in names if name.startswith("package.")}
 
 
-def load_rulebook(matrix: Sequence[AnyPath] = ()) -> Rulebook:
-    """The bundled rules, then those in `matrix`. Raises BadInput for a mistake in a rule."""
-    files = RuleFiles(_FOLDERS, matrix)
+def load_rulebook(matrix: Sequence[AnyPath] = (), patch_dirs: Iterable[AnyPath] = ()) -> Rulebook:
+    """The bundled rules, those in `matrix`, then the patches'. Raises BadInput for a mistake."""
+    files, patches = RuleFiles(_FOLDERS, matrix), list(patch_rules(patch_dirs))
+    every_file = [*files.bundled, *files.team, *(patch.file for patch in patches)]
     tables = build_tables(files.entries("vllm", FlagChanges))
     eras = files.entries("era", Era)
-    names = Names(tables, [era.name for era in eras], files.entries("launch_name", OwnName))
+    own = [name for file in every_file for name in file.entries("launch_name", OwnName)]
+    names = Names(tables, [era.name for era in eras], own)
     warnings: list[Finding] = []
     refusals: list[str] = []
     refused_at = ""
-    for file in files.bundled + files.team:
+    for file in every_file:
         for number, rule in enumerate(file.entries("launch_rule", LaunchRule), 1):
             place = file.place("launch_rule", number)
             for id, name, problem in dict.fromkeys(_mistakes(rule, names)):
@@ -68,7 +74,31 @@ def load_rulebook(matrix: Sequence[AnyPath] = ()) -> Rulebook:
     if refusals:
         raise BadInput("input.invalid", refused_at, "\n".join(refusals))
     rules = files.entries("launch_rule", LaunchRule)
+    rules += [rule for patch in patches for rule in _while_unpatched(patch)]
     return Rulebook(rules, tables, eras, files.entries("model", KnownModel), names, warnings)
+
+
+def _while_unpatched(rules: PatchRules) -> Iterator[LaunchRule]:
+    """Each of a patch's rules for a target that lacks the patch, and for a listing."""
+    implied: dict[str, Condition] = {}
+    for package in rules.patch.manifest.package:
+        name, versions = normalise(package.name), without_empty_clauses(package.versions)
+        implied[f"package.{name}"] = "set" if versions == "*" else f">=0,{versions}"
+        if name == NXDI:
+            implied["era"] = "not native-plugin"
+    state = f"patch.{rules.patch.id}"
+    for rule in rules.file.entries("launch_rule", LaunchRule):
+        when, message = implied | rule.when, rules.message(rule.message)
+        hint = rules.hint(rule.hint) + "{target_option}"
+        yield replace(rule, when=when | {state: False}, message=message, hint=hint)
+        yield replace(
+            rule,
+            id=f"{rule.id}-unseen",
+            level="warning" if rule.level == "error" else rule.level,
+            when=when | {state: "unseen"},
+            message=f"{message} A listing does not show patches.",
+            hint=rules.hint(rule.hint, " on that host"),
+        )
 
 
 def _refused_in_format_1(rule: LaunchRule, id: str, name: str) -> bool:

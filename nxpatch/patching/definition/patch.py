@@ -93,12 +93,14 @@ class Patch:
     after_apply: str = ""
     requires: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
+    graph: bool = False  # the ledger holds this, and the stored copy does not
 
     def places(self) -> Iterator[Place]:
         return (Place(part.package, edit.path) for part in self.parts for edit in part.edits)
 
     def encode(self) -> bytes:
-        return json.dumps(self, default=vars, sort_keys=True).encode()
+        stored = {key: value for key, value in vars(self).items() if key != "graph"}
+        return json.dumps(stored, default=vars, sort_keys=True).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> Patch:

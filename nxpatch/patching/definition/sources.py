@@ -81,6 +81,7 @@ class PatchFolder:
             manifest.after_apply,
             manifest.requires,
             manifest.conflicts,
+            manifest.graph,
         )
         return _finish(patch, diffs)
 

@@ -37,6 +37,7 @@ class Entry(NamedTuple):
     requires: list[str]
     conflicts: list[str]
     layers: list[Layer]
+    graph: bool = False  # it changes what is compiled
 
     @property
     def live(self) -> list[Layer]:

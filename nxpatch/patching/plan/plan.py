@@ -53,7 +53,11 @@ class Plan:
         definition = result.save(patch.encode())
         position = result.position(patch.id)
         old = None if position is None else result.entries[position]
-        if old and old.definition == definition and self._is_intact(old):
+        if (
+            old
+            and (old.definition, old.graph) == (definition, patch.graph)
+            and self._is_intact(old)
+        ):
             return
         self._claim(patch.id, [*patch.places(), *_places(old)])
         same = old.layers if old and old.definition == definition else []
@@ -74,7 +78,14 @@ class Plan:
         layers = [layer for layer in layers if layer.before or layer.after]
         relations = (patch.requires, patch.conflicts)
         entry = Entry(
-            patch.id, patch.summary, definition, versions, fitting.baselines, *relations, layers
+            patch.id,
+            patch.summary,
+            definition,
+            versions,
+            fitting.baselines,
+            *relations,
+            layers,
+            patch.graph,
         )
         self._close(patch.id, draft, old, entry)
         self.notes += fitting.notes

@@ -103,6 +103,11 @@ class Store:
         hint = "Reinstall the patched package. After that, revert needs no backup."
         raise Stop(Finding("ledger.backup-damaged", "error", "ledger", message, hint))
 
+    def written_at(self, digest: str) -> float | None:
+        """When an object was stored. The ledger holds no times, so that bakes are repeatable."""
+        path = self.objects / digest
+        return path.stat().st_mtime if path.exists() else None
+
     def _damaged(self, path: Path, reason: str) -> Stop:
         message = f"The ledger is damaged, so what is patched is not known: {reason}.\n  {path}"
         hint = (
@@ -137,8 +142,12 @@ class Ledger(NamedTuple):
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Ledger:
+        graph_patches = document.get("graph_patches", ())
         entries = [
-            Entry(**{**entry, "layers": [Layer(**layer) for layer in entry["layers"]]})
+            Entry(
+                **{**entry, "layers": [Layer(**layer) for layer in entry["layers"]]},
+                graph=entry["id"] in graph_patches,
+            )
             for entry in document["patches"]
         ]
         return cls(
@@ -146,11 +155,15 @@ class Ledger(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
+        patches = [
+            {**entry._asdict(), "layers": [layer._asdict() for layer in entry.layers]}
+            for entry in self.entries
+        ]
+        # A key of its own, since readers of format 1 pass over those but not over an entry's.
+        graph_patches = [patch["id"] for patch in patches if patch.pop("graph")]
         return {
-            "patches": [
-                {**entry._asdict(), "layers": [layer._asdict() for layer in entry.layers]}
-                for entry in self.entries
-            ],
+            "patches": patches,
+            **({"graph_patches": graph_patches} if graph_patches else {}),
             "packages": {name: stamp._asdict() for name, stamp in sorted(self.stamps.items())},
         }
 

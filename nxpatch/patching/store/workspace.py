@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from nxpatch.patching.catalogue import bundled_ids
@@ -82,8 +83,10 @@ class Workspace:
         return Plan(self.survey, self, self.command, force=force, tested_together=bundled_ids())
 
     def stored_patch(self, id: str) -> Patch | None:
-        found = [entry.definition for entry in self.ledger.entries if entry.id == id]
-        return Patch.decode(self.saved(found[0])) if found else None
+        found = next((entry for entry in self.ledger.entries if entry.id == id), None)
+        if found is None:
+            return None
+        return replace(Patch.decode(self.saved(found.definition)), graph=found.graph)
 
     def changes(self, plan: Plan) -> dict[Place, File | None]:
         """The files whose bytes or mode the plan would change."""
