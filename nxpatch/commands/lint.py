@@ -2,123 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Any
 
+from nxpatch.commands.shared.launches import judge_launches
 from nxpatch.commands.shared.reporting import reporting
-from nxpatch.commands.shared.stack import read_live, read_pasted
-from nxpatch.environment.instances import Instance, find_instance
-from nxpatch.environment.interpreter import Target
-from nxpatch.environment.stack import PLUGIN, Stack
-from nxpatch.environment.versions import numbers
-from nxpatch.files.text import AnyPath
-from nxpatch.launch.judge import judge
-from nxpatch.launch.model import Launch
-from nxpatch.launch.rules.host import ServingHost
-from nxpatch.launch.rules.rulebook import Rulebook, load_rulebook
-from nxpatch.launch.sources.formats import inherited_variables, read_launches
-from nxpatch.launch.vllm.versions import VllmVersions, era_of, possible_versions
-from nxpatch.matrix.releases import load_matrix
-from nxpatch.patching.state import inspect
-from nxpatch.report.errors import BadInput
-from nxpatch.report.model import Finding, Report
-from nxpatch.report.secrets import redact
+from nxpatch.report.model import Report
 
 
 @reporting("lint")
-def lint(
-    *,
-    command: Sequence[str] = (),
-    file: AnyPath | None = None,
-    python: AnyPath | None = None,
-    listing: AnyPath | None = None,
-    instance: str | None = None,
-    matrix: Sequence[AnyPath] = (),
-    ignore: Collection[str] = (),
-    strict: bool = False,
-    patch_dirs: Sequence[AnyPath] = (),
-    environ: Mapping[str, str] | None = None,
-) -> Report:
-    """Judge a command, or each launch in a file. `environ` is what a launch would inherit."""
-    if file == "-" and listing == "-":
-        raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
-    book, releases = load_rulebook(matrix, patch_dirs), load_matrix(matrix)
-    findings: list[Finding] = []
-    target: Target | None = None
-    if listing is None:
-        stack, target = read_live(python, instance, book.packages)
-    else:
-        stack, understood = read_pasted(listing, python=python, instance=instance)
-        findings = [finding for finding in understood if finding.undecided]
-    inherited = inherited_variables(os.environ if environ is None else environ)
-    found = read_launches(command, file, inherited)
-    candidates = possible_versions(stack, releases, found)
-    patched = inspect(target) if target else None
-    host = ServingHost(
-        stack,
-        _instance(stack),
-        [one.id for one in patched.patches if one.state == "applied"] if patched else None,
-        graph_patches=patched.graph_patches if patched else (),
-        target_option=target.command().removeprefix("nxpatch") if target else "",
-    )
-    findings += book.warnings
-    findings += _about_the_stack(candidates, stack, book)
-    details: list[dict[str, Any]] = []
-    for launch in found:
-        verdict = judge(launch, candidates.versions, book, host)
-        lead = f"Line {launch.line}: " if len(found) > 1 else ""
-        findings += [replace(one, message=lead + one.message) for one in verdict.findings]
-        details.append(
-            {
-                "line": launch.line or None,
-                "vllm": verdict.versions,
-                "parses": not verdict.parsed.refusals,
-                "corrected": redact(verdict.corrected) or None,
-            }
-        )
-    findings += _about_inheritance(found, inherited)
-    report = Report("lint", findings=findings, details={"launches": details}, strict=strict)
-    return report.waiving(ignore)
-
-
-def _instance(stack: Stack) -> Instance | None:
-    try:
-        return find_instance(stack.host.instance)
-    except BadInput:
-        return None
-
-
-def _about_the_stack(candidates: VllmVersions, stack: Stack, book: Rulebook) -> Iterator[Finding]:
-    def doubt(subject: str, message: str, hint: str = "") -> Finding:
-        return Finding("launch.stack-unknown", "skipped", subject, message, hint, undecided=True)
-
-    versions = " or ".join(candidates.versions)
-    era = era_of(candidates.versions[-1], book.eras)
-    hint = "Name the serving venv with --python, or give its `pip list` with --from."
-    state = "is not installed" if stack.lacks("vllm") else "has no version here"
-    if candidates.guessed:
-        yield doubt("vllm", f"vLLM {state}, so the launch is judged for those that it fits.", hint)
-    elif stack.lacks("vllm") or len(candidates.versions) > 1:
-        yield doubt("vllm", f"vLLM {state}. {candidates.basis} goes with {versions}.", hint)
-    elif numbers(versions) > numbers(book.tables[-1].version):
-        yield doubt("vllm", f"vLLM {versions} is newer than lint's rules.", "Upgrade nxpatch.")
-    elif era.name != "in-tree" and stack.lacks(PLUGIN):
-        yield doubt(PLUGIN, f"vLLM {versions} cannot use Neuron without {PLUGIN}.", hint)
-    else:
-        basis = f", going by {candidates.basis}" if candidates.basis else ""
-        place = f", on {stack.host.instance}" if stack.host.instance else ""
-        message = f"Judged for vLLM {versions}{basis}, {era.title}{place}."
-        yield Finding("launch.stack", "info", "vllm", message)
-
-
-def _about_inheritance(found: Sequence[Launch], inherited: Mapping[str, str]) -> Iterator[Finding]:
-    names = [
-        name
-        for name, value in sorted(inherited.items())
-        if any(launch.variables.get(name) == value for launch in found)
-    ]
-    if names:
-        message = f"Taken from the environment that nxpatch runs in: {', '.join(names)}."
-        yield Finding("launch.inherited", "info", "environment", message)
+def lint(*, ignore: Collection[str] = (), strict: bool = False, **inputs: Any) -> Report:
+    """Judge launches without running them. `inputs` are the keywords of `judge_launches`."""
+    judged = judge_launches(**inputs)
+    details = {"launches": [launch.details for launch in judged.launches]}
+    return Report("lint", findings=judged.findings, details=details, strict=strict).waiving(ignore)

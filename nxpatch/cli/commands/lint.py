@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from nxpatch.cli import options
 from nxpatch.commands.lint import lint
@@ -22,15 +23,20 @@ def configure(parser: ArgumentParser) -> None:
     options.add_verdict_options(parser)
 
 
+def keywords(args: Namespace) -> dict[str, Any]:
+    """`rehearse` takes the same options, and passes them on in the same way."""
+    return {
+        "command": args.words,
+        "file": args.file,
+        "python": args.python,
+        "listing": args.listing,
+        "instance": args.instance,
+        "matrix": args.matrix,
+        "ignore": args.ignore,
+        "strict": args.strict,
+        "patch_dirs": args.patch_dirs,
+    }
+
+
 def run(args: Namespace) -> Report:
-    return lint(
-        command=args.words,
-        file=args.file,
-        python=args.python,
-        listing=args.listing,
-        instance=args.instance,
-        matrix=args.matrix,
-        ignore=args.ignore,
-        strict=args.strict,
-        patch_dirs=args.patch_dirs,
-    )
+    return lint(**keywords(args))
