@@ -9,9 +9,11 @@ from nxpatch.commands.check import check
 from nxpatch.commands.revert import revert
 from nxpatch.commands.status import status
 from nxpatch.commands.verify.command import verify
+from nxpatch.report.github import render_github
 from nxpatch.report.json import render_json
 from nxpatch.report.junit import render_junit
 from nxpatch.report.model import Finding, PatchStatus, Report
+from nxpatch.report.sarif import render_sarif
 from nxpatch.report.text import render_text
 
 __all__ = [
@@ -20,8 +22,10 @@ __all__ = [
     "Report",
     "apply",
     "check",
+    "render_github",
     "render_json",
     "render_junit",
+    "render_sarif",
     "render_text",
     "revert",
     "status",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import nxpatch
+from nxpatch.cli import output
 
 
 def add_options(
@@ -18,8 +19,8 @@ def add_options(
 
             matrix = load_matrix()
             covered = f"SDK {matrix.releases[0].sdk} to {matrix.releases[-1].sdk}"
-            print(f"nxpatch {nxpatch.__version__} (matrix of {matrix.date}, {covered})")
-            parser.exit()
+            line = f"nxpatch {nxpatch.__version__} (matrix of {matrix.date}, {covered})\n"
+            parser.exit(output.show(line))
 
     class Completion(argparse.Action):
         def __call__(self, *arguments: Any, **_: Any) -> None:
@@ -29,8 +30,7 @@ def add_options(
             for action in (a for command in _commands(whole) for a in command._actions):
                 if action.metavar in _PATHS:
                     action.complete = getattr(shtab, _PATHS[action.metavar])  # type: ignore[attr-defined]
-            print(shtab.complete(whole, shell=arguments[2]))
-            parser.exit()
+            parser.exit(output.show(shtab.complete(whole, shell=arguments[2]) + "\n"))
 
     parser.add_argument("--version", action=Version, nargs=0, help="show the version and exit")
     parser.add_argument(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,11 +34,24 @@ _EXIT_CODES = "exit codes: 0 sound or done, 1 error or refused, 2 bad input, 3 c
 _INTERRUPTED = 130
 
 
+class _StoreOnce(argparse.Action):
+    """argparse would keep an option's last value, and the first would go unchecked."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if vars(namespace).setdefault("_given", {}).setdefault(self.dest, value) != value:
+            parser.error(f"{flag} is given twice, and takes one value.")
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(
             **options, epilog=_EXIT_CODES, allow_abbrev=False, formatter_class=output.help_formatter
         )
+        self.register("action", None, _StoreOnce)
+
+    def print_help(self, file: Any = None) -> None:
+        self.exit(output.show(self.format_help()))
 
     def error(self, message: str) -> NoReturn:
         raise BadInput("usage", self.prog, message, f"{self.prog} --help")
@@ -60,6 +74,8 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if sys.stderr is None:  # it is closed
+        sys.stderr = io.StringIO()
     words = list(sys.argv[1:] if argv is None else argv)
     command = words[0] if words and words[0] in COMMANDS else "nxpatch"
     args = output.requested_in(words)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser
+
+from nxpatch.cli import output
 
 
 def add_python(parser: ArgumentParser) -> None:
@@ -85,4 +86,4 @@ def add_change_options(parser: ArgumentParser) -> None:
 
 
 def tell(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    output.tell(f"{text}\n")

@@ -17,6 +17,7 @@ from nxpatch.environment.interpreter import Target
 from nxpatch.environment.live import MODULES, read_stack
 from nxpatch.environment.lock import BY_SIZE, Fingerprints, Lock, find_drift, judge_driver
 from nxpatch.environment.stack import DRIVER, NXDI, PLUGIN, Stack, is_system_package
+from nxpatch.files.replace import replace_file
 from nxpatch.files.text import AnyPath, display_name, read_text
 from nxpatch.files.toml import build, check_format
 from nxpatch.patching.state import Inspection, inspect
@@ -136,10 +137,8 @@ def _write(path: Path, text: str) -> None:
             message = f"{path} exists and is not a lock file, so it was left as it is."
             hint = "Name another file, or remove this one. The target is named with --python."
             raise BadInput("output.unwritable", str(path), message, hint)
-        is_new = not path.exists()
-        path.write_text(text, encoding="utf-8")
-        if is_new:
-            path.chmod(0o644)  # the user that checks at boot must read it, whatever the umask
+        # The user that checks at boot must read it, whatever the umask.
+        replace_file(path, text, new_mode=0o644)
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror}."
         raise BadInput("output.unwritable", str(path), message) from None

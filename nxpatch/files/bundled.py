@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
+from typing import Any
+
+from nxpatch.files.toml import read_toml
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -15,6 +18,11 @@ def bundled(name: str) -> Path:
         return _unpack(name)
     inside = _PACKAGE / name
     return inside if inside.exists() else _PACKAGE.parent / name
+
+
+@functools.cache
+def bundled_matrix() -> dict[str, Any]:
+    return read_toml(bundled("compat_matrix.toml"))
 
 
 def _unpack(name: str) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ def display_name(path: AnyPath) -> str:
 def opened(path: AnyPath) -> Iterator[BinaryIO]:
     """Open a file, or standard input for "-"; a failure to open or read it is bad input."""
     try:
+        if path == "-" and sys.stdin is None:
+            raise OSError(errno.EBADF, "it is closed")
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             yield file
     except OSError as error:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import sys
+import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from nxpatch.files.text import AnyPath, display_name, read_text
 from nxpatch.report.errors import BadInput
+from nxpatch.report.secrets import excerpt
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -17,6 +20,11 @@ else:
     import tomli as tomllib
 
 T = TypeVar("T")
+
+MAX_KEY_PARTS = 32
+
+_KEY_PART = r"""(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
+_DEEP_KEY = re.compile(rf"(?m)(?:^|[\[{{,])[ \t]*(?:{_KEY_PART}[ \t]*\.[ \t]*){{{MAX_KEY_PARTS}}}")
 
 
 def read_toml(path: AnyPath, *, newest_format: int = 1) -> dict[str, Any]:
@@ -27,8 +35,12 @@ def read_toml(path: AnyPath, *, newest_format: int = 1) -> dict[str, Any]:
 def read_versioned_toml(path: AnyPath, newest_format: int) -> tuple[int, dict[str, Any]]:
     """The file's `format` number, and its tables."""
     name = display_name(path)
+    text = read_text(path)
+    if _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a key's parts
+        message = f"{name} has a key that is over the limit of {MAX_KEY_PARTS} dotted parts."
+        raise BadInput("input.too-large", name, message)
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput("input.invalid", name, f"{name} is not valid TOML: {error}.") from None
     number = document.pop("format", None)
@@ -39,6 +51,9 @@ def read_versioned_toml(path: AnyPath, newest_format: int) -> tuple[int, dict[st
 def check_format(number: object, name: str, newest: int) -> None:
     if type(number) is not int or number < 1:
         message = f"{name} has no format number."
+        if number is not None:
+            shown = excerpt(repr(number), 40)
+            message = f"The format of {name} is {shown}, and must be a whole number without quotes."
         raise BadInput("input.invalid", name, message, f"Put `format = {newest}` at its top.")
     if number > newest:
         message = f"{name} has format {number}, and this nxpatch reads up to {newest}."
@@ -58,9 +73,26 @@ def build(cls: type[T], table: object, where: str) -> T:
         return dacite.from_dict(cls, table, config)
     except dacite.UnexpectedDataError as error:
         problem = "; ".join(_unknown_key(key, cls) for key in sorted(error.keys))
+    except dacite.WrongTypeError as error:
+        shown = excerpt(repr(error.value), 80)
+        problem = f"{error.field_path} should be {_in_words(error.field_type)}, not {shown}"
     except (dacite.DaciteError, ValueError, TypeError) as error:
         problem = str(error)
     raise BadInput("input.invalid", where, f"{where}: {problem.rstrip('.')}.")
+
+
+def _in_words(hint: Any) -> str:
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return "one of " + ", ".join(map(repr, inner))
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(_in_words(one) for one in inner if one is not type(None))
+    if origin in (list, Sequence):
+        return f"a list, each item {_in_words(inner[0])}"
+    if origin is dict and inner[1] is not Any:
+        return f"a table, each value {_in_words(inner[1])}"
+    words = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}
+    return words.get(hint, "a table")
 
 
 def _unknown_key(key: str, cls: type) -> str:

@@ -10,10 +10,9 @@ from typing import Literal, TypeVar
 from nxpatch.environment.distributions import normalise
 from nxpatch.environment.stack import PLUGIN
 from nxpatch.environment.versions import numbers, parse_specifier
-from nxpatch.files.bundled import bundled
+from nxpatch.files.bundled import bundled_matrix
 from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath
-from nxpatch.files.toml import read_toml
 
 T = TypeVar("T")
 
@@ -138,7 +137,7 @@ def _normalised(by_name: dict[str, T]) -> dict[str, T]:
 
 def load_matrix(team_files: Iterable[AnyPath] = ()) -> Matrix:
     # Checking the bundled file's types is left to a test, since every check would pay for it.
-    document = read_toml(bundled("compat_matrix.toml"))
+    document = bundled_matrix()
     releases = [
         Release(**row | {"vllm": [Pairing(**pairing) for pairing in row.get("vllm", ())]})
         for row in document["release"]

@@ -11,6 +11,7 @@ SCHEMA = 1
 
 
 def render_json(report: Report) -> str:
+    report = report.redacted()
     document = {
         "schema": SCHEMA,
         "command": report.command,
@@ -20,5 +21,6 @@ def render_json(report: Report) -> str:
         "findings": [asdict(finding) for finding in report.findings],
         "patches": [asdict(patch) for patch in report.patches],
         "details": report.details,
+        "producer": asdict(report.producer),
     }
     return json.dumps(document, indent=2) + "\n"

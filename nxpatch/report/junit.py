@@ -10,6 +10,7 @@ from nxpatch.report.text import printable, render_text
 
 
 def render_junit(report: Report) -> str:
+    report = report.redacted()
     name = f"nxpatch.{report.command}"
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name=name, time="0")
@@ -20,11 +21,16 @@ def render_junit(report: Report) -> str:
     titles: Counter[str] = Counter()
     outcomes: Counter[str] = Counter()
     for finding in findings:
-        title = printable(": ".join(filter(None, (finding.target, finding.id, finding.subject))))
+        title = printable(
+            ": ".join(filter(None, (finding.target, finding.file, finding.id, finding.subject)))
+        )
         titles[title] += 1
         if titles[title] > 1:
             title += f" ({titles[title]})"
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=title, time="0")
+        if finding.file:
+            case.set("file", printable(finding.file))
+            case.set("line", str(finding.line or 1))
         outcome = _outcome(report, finding)
         outcomes[outcome] += 1
         element = ElementTree.SubElement(case, outcome)

@@ -12,6 +12,8 @@ Level = Literal["ok", "info", "warning", "error", "skipped"]
 Status = Literal["pass", "fail", "unknown"]
 PatchState = Literal["not-applied", "applied", "lost", "modified", "interrupted"]
 
+_CODE = {"diff", "changes"}  # the keys of `Report.details` that hold code
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -30,10 +32,17 @@ class Finding:
     undecided: bool = False  # stands in the way of a verdict, so the report cannot pass
     waived: bool = False
     target: str = ""  # set where a report covers several targets
+    not_understood: bool = False  # skipped because the input was only partly read; fails --strict
+    file: str = ""  # the user's file that it is about, as they named it
+    line: int = 0
 
     def __post_init__(self) -> None:
         for name in ("subject", "message", "hint", "source"):
             object.__setattr__(self, name, redact(getattr(self, name)))
+
+    @property
+    def with_hint(self) -> str:
+        return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
 
 
 def indented(items: Sequence[object], most: int = 20) -> str:
@@ -61,6 +70,17 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Producer:
+    """Which nxpatch made a report, with which matrix, on which host and when."""
+
+    nxpatch: str = ""
+    matrix: str = ""  # the bundled matrix's date
+    own_matrices: Sequence[str] = ()  # the files given with --matrix
+    host: str = ""
+    time: str = ""  # UTC, as ISO 8601
+
+
+@dataclass(frozen=True)
 class Report:
     """What one command found, from which its status and exit code follow."""
 
@@ -72,6 +92,7 @@ class Report:
     sections: Sequence[Table | str] = ()  # above the findings; a string is printed as it is
     strict: bool = False
     bad_input: bool = False
+    producer: Producer = field(default=Producer(), compare=False)
 
     @property
     def status(self) -> Status:
@@ -90,7 +111,22 @@ class Report:
     def fails_on(self, finding: Finding) -> bool:
         if finding.undecided:
             return False
-        return finding.level == "error" or (self.strict and finding.level == "warning")
+        doubtful = finding.level == "warning" or finding.not_understood
+        return finding.level == "error" or (self.strict and doubtful)
+
+    def flags(self, finding: Finding) -> bool:
+        """Whether the finding is a problem that someone should look at."""
+        return finding.level in ("warning", "error") or finding.undecided or finding.not_understood
+
+    def redacted(self) -> Report:
+        """The report as it may be printed. Code stays as it is, or it could not be reviewed."""
+        shows_code = not _CODE.isdisjoint(self.details)
+        return replace(
+            self,
+            target=redact(self.target),
+            details={k: v if k in _CODE else _redacted(v) for k, v in self.details.items()},
+            sections=[one if shows_code else _redacted(one) for one in self.sections],
+        )
 
     def waiving(self, ids: Collection[str]) -> Report:
         """Lower the findings named `id` or `id:subject` to info, and leave them visible."""
@@ -104,3 +140,22 @@ class Report:
             return replace(finding, level="info", undecided=False, waived=True)
 
         return replace(self, findings=[waive(finding) for finding in self.findings])
+
+
+def _redacted(value: Any, name: object = "") -> Any:
+    """`name` is the key or the flag before the value, which may be what makes it a secret."""
+    if isinstance(value, Table):
+        return Table(value.columns, _redacted(value.rows))
+    if isinstance(value, Mapping):
+        return {key: _redacted(item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        flag, items = name, []
+        for item in value:
+            is_flag = isinstance(item, str) and item.startswith("-")
+            flag = item if is_flag else flag
+            items.append(_redacted(item, "" if is_flag else flag))
+        return items
+    if not isinstance(value, str):
+        return value
+    is_secret = value[:1] not in "$" and redact(f"{name}=x").endswith("=REDACTED")
+    return "REDACTED" if is_secret else redact(value)

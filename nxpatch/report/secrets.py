@@ -4,25 +4,47 @@ from __future__ import annotations
 
 import re
 
+# The end of a name whose value is secret. A model's `pad_token` or `max_tokens` is not.
+_NAME = r"""(?:
+      (?<!EOS_)(?<!PAD_)TOKEN
+    | (?i:(?:hf|hub|access|auth|api|session|refresh|github)[-_]?token)
+    | (?i:(?:secret|passw(?:or)?d|api[-_]?key)[\w-]{0,40})
+    | (?<=["'])token
+)"""
+_QUOTE = r"""\\?["']"""
+_WORD = r"""(?:'[^'\n]{1,4096}'|"[^"\n]{1,4096}"|\\?["']?[^\s&'"]+)"""
+_KEY_FLAG = r"--(?:api[-_]key|hf[-_]token)"
+
 _SECRET = re.compile(
-    r"""
-      \bhf_[A-Za-z0-9]{16,}
-    | \bgh[pousr]_[A-Za-z0-9]{16,}
-    | \bsk-[\w-]{16,}
-    | (?<=://)[^/\s@]{1,512}(?=@)
+    rf"""
+    # Tokens that are known by their shape. Hugging Face's have both cases, as few folders do.
+      \bhf_(?:(?=[a-z0-9]{{0,40}}[A-Z])[A-Za-z0-9]{{16,}}|[a-z0-9]{{30,}})
+    | \b(?:gh[pousr]_[A-Za-z0-9]{{16,}}|(?:github_pat_|glpat-|sk-)[\w-]{{16,}})
+    # A URL's user and password. A password may hold "@" or "/".
+    | (?<=://)(?:[^/\s"']{{1,512}}|[^/\s:@"']{{1,128}}:(?!\d+/)[^\s@"']{{1,512}})(?=@)
+    # vLLM takes several keys after one flag.
+    | (?P<flag>{_KEY_FLAG}[ ]{{1,40}})(?!-|["']?\$)
+      {_WORD}(?:(?:[ ](?![-$\\|&;<>\#]){_WORD}){{1,8}}(?<![.:])(?=[ ][-\\|&>]|$))?
+    | (?P<listed>{_KEY_FLAG}{_QUOTE},\s{{0,40}})(?!{_QUOTE}[-$])
+      {_WORD}(?:,[ ]?(?={_QUOTE}(?!-)){_WORD}){{0,8}}
     | (?P<label>
-          \bBearer[ ]
-        | --(?:api[-_]key|hf[-_]token)(?:=|[ ](?!-))
-        | (?:TOKEN|API_KEY|SECRET|SECRET_ACCESS_KEY|PASSWORD)=
-        | \b(?:api_key|hf_token)(?:=|['"]:[ ]?)(?=\[?['"])  # as vLLM logs its arguments
-        | [?&](?i:token|access_token|api_key|signature|x-amz-(?:signature|credential|security-token))=
+          \b(?i:bearer(?![ ]token\b)|authorization:[ ](?:basic|token))[ ]
+        | {_NAME}(?:=|{_QUOTE}[ ]?:[ ]{{0,40}}|:[ ](?=["']|\S+$)|[ ]=[ ](?=["']))
+        | {_NAME}(?:{_QUOTE})?,?\s{{1,40}}(?:{_QUOTE})?value(?:{_QUOTE})?:[ ]?  # Kubernetes, ECS
+        | [?&](?i:token|sig|signature|x-amz-(?:signature|credential|security-token))=
       )
-      (?!["']?\$)(?:\[[^]\n]{1,2048}]|'[^'\n]{1,2048}'|"[^"\n]{1,2048}"|[^\s&'"]+)
-    """,  # noqa: E501
-    re.VERBOSE,
+      (?!["']?\$|(?:None|null|REDACTED)\b)(?:\[[^]\n]{{1,4096}}]|{_WORD})
+    """,
+    re.VERBOSE | re.MULTILINE,
 )
+_LONGEST_SECRET = 8192
 
 
 def redact(text: str) -> str:
     """Mask tokens, keys and URL credentials. A `$VARIABLE` in their place is left alone."""
-    return _SECRET.sub(lambda match: f"{match['label'] or ''}REDACTED", text)
+    return _SECRET.sub(lambda m: f"{m['flag'] or m['listed'] or m['label'] or ''}REDACTED", text)
+
+
+def excerpt(text: str, length: int) -> str:
+    """The start of a user's text. It is masked first, since half a secret is not recognised."""
+    return redact(text[: length + _LONGEST_SECRET])[:length]

@@ -20,6 +20,7 @@ def render_text(report: Report, *, colour: bool = False) -> str:
     def paint(word: str) -> str:
         return f"\x1b[1;{_COLOURS.get(word, 39)}m{word}\x1b[0m" if colour else word
 
+    report = report.redacted()
     blocks = [printable(f"target: {report.target}")] if report.target else []
     blocks += [printable(_section(section)) for section in report.sections]
     for target, findings in itertools.groupby(report.findings, lambda finding: finding.target):
@@ -54,9 +55,11 @@ def _finding(finding: Finding) -> Iterator[str]:
     first, *rest = finding.message.splitlines() or [""]
     named = finding.subject.lower() in first.lower()
     headline = first if named else f"{finding.subject}: {first}"
+    if finding.file:
+        headline = f"{finding.file}:{finding.line or ''}".rstrip(":") + f": {headline}"
     if finding.waived:
         headline += f" [{finding.id}, waived]"
-    elif finding.level in ("warning", "error"):
+    elif finding.level in ("warning", "error") or finding.not_understood:
         headline += f" [{finding.id}]"
     yield from _wrap(headline, finding.level.ljust(len(_INDENT)), _INDENT)
     for line in rest:

@@ -114,7 +114,7 @@ def test_a_corrected_command_keeps_wrappers_and_variables_but_no_token(tmp_path)
     report = lint_text(tmp_path, script)
     assert corrected(report) == (
         'HF_TOKEN=REDACTED docker run -e MY_KEY=REDACTED image vllm serve "$MODEL" --api-key '
-        """REDACTED REDACTED --additional-config '{"override_neuron_config": '"$CONFIG"'}'"""
+        """REDACTED --additional-config '{"override_neuron_config": '"$CONFIG"'}'"""
     )
     assert "secret" not in repr(report.findings)
 

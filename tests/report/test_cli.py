@@ -1,8 +1,10 @@
 """What all commands share."""
 
+import datetime
 import json
 import os
 import pty
+import resource
 import subprocess
 import sys
 
@@ -10,9 +12,10 @@ import jsonschema
 import pytest
 from junitparser import JUnitXml
 
-from nxpatch import api
+from nxpatch import __version__, api
 from nxpatch.cli.main import COMMANDS
 from tests.support.cli import ROOT, clean_env, nxpatch, run
+from tests.support.stacks import install_stack
 from tests.support.standin import install_standin
 
 LISTING = ROOT / "examples/sdk-2.28-pip-list.txt"
@@ -104,10 +107,9 @@ def test_check_loads_nothing_heavy(venv):
 
 def test_the_api_returns_the_reports_of_the_commands(venv, capfd):
     python = install_standin(venv).root
-    assert (
-        json.loads(api.render_json(api.check(python=python)))
-        == nxpatch("check", "--python", python).document
-    )
+    returned = json.loads(api.render_json(api.check(python=python)))
+    printed = nxpatch("check", "--python", python).document
+    assert returned | {"producer": None} == printed | {"producer": None}
     assert api.verify(python=python).status == "fail"
     assert api.apply("qwen3vl-batch", python=python).exit_code == 1
     assert api.apply("qwen3vl-batch", python=python, allow_untested=True).status == "pass"
@@ -117,3 +119,88 @@ def test_the_api_returns_the_reports_of_the_commands(venv, capfd):
     assert api.revert(all=True, python=python).status == "pass"
     assert api.check(python="/nowhere").exit_code == 2
     assert capfd.readouterr() == ("", "")
+
+
+def test_json_says_where_it_comes_from(tmp_path):
+    (own := tmp_path / "own.toml").write_text("format = 1\n")
+    document = nxpatch("check", "--from", LISTING, "--matrix", own).document
+    made = datetime.datetime.strptime(document["producer"].pop("time"), "%Y-%m-%dT%H:%M:%S%z")
+    assert abs(datetime.datetime.now(datetime.timezone.utc) - made) < datetime.timedelta(hours=1)
+    assert document["producer"] == {
+        "nxpatch": __version__,
+        "matrix": document["details"]["matrix_date"],
+        "own_matrices": [str(own)],
+        "host": os.uname().nodename,
+    }
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["check", "--from", "a", "--from", LISTING],
+        ["check", "--from", LISTING, "--instance", "inf2", "--instance=trn2"],
+        ["verify", "--batch-size", "2", "--batch-size", "4"],
+    ],
+)
+def test_an_option_with_two_values_drops_neither(words):
+    assert "is given twice" in nxpatch(*words).only("usage")["message"]
+
+
+def redirected(redirection, *words):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", sys.executable, "-m", "nxpatch", *words]
+    process = subprocess.run(command, capture_output=True, text=True, env=clean_env())
+    assert "Traceback" not in process.stderr and "Exception" not in process.stderr
+    return process
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+@pytest.mark.parametrize("words", [["check", "--from", LISTING], ["--version"], ["check", "-h"]])
+def test_a_standard_output_that_takes_nothing_is_exit_2(redirection, words):
+    process = redirected(redirection, *words)
+    assert (process.returncode, "tandard output" in process.stderr) == (2, True)
+
+
+def test_a_change_is_refused_for_a_closed_output_and_reported_for_a_full_one(venv):
+    before = install_standin(venv, torch=False).snapshot()
+    words = ["apply", *ARGUMENTS["apply"], "--python", venv.root]
+    assert redirected(">&-", *words).returncode == 2
+    assert venv.snapshot() == before
+    process = redirected(">/dev/full", *words)
+    assert (process.returncode, "apply: pass" in process.stderr) == (2, True)
+
+
+def test_a_closed_input_is_bad_input_and_a_closed_error_stream_changes_nothing():
+    assert "closed" in redirected("<&-", "check", "--from", "-").stderr
+    assert redirected("2>&-", "verify", "--url", "http://127.0.0.1:9", "--dry-run").returncode == 0
+
+
+@pytest.mark.parametrize("words", [["lock"], ["check", "--format", "json", "--output"]])
+def test_a_write_that_fails_half_way_leaves_the_old_file(words, venv, tmp_path):
+    (tmp_path / "out").mkdir()
+    file = tmp_path / "out/file"
+    command = [sys.executable, "-m", "nxpatch", *words, file, "--python", install_stack(venv).root]
+    subprocess.run(command, capture_output=True, check=True)
+    old = file.read_bytes()
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    assert subprocess.run(command, capture_output=True, preexec_fn=little_room).returncode == 2
+    assert (file.read_bytes(), os.listdir(file.parent)) == (old, ["file"])
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('format = "1"', "is '1', and must be a whole number"),
+        ('format = 1\n[[rule]]\nid = "a"\nkind = "need"', "one of 'needs', 'conflicts'"),
+        ("format = 1\n" + "a." * 30_000 + "a = 1", "limit of 32 dotted parts"),
+        ("format = 1\nx = {" + "'a' . " * 30_000 + "a = 1}", "limit of 32 dotted parts"),
+        ("format = 1\nx = " + "[" * 500_000, "not valid TOML"),
+    ],
+    ids=["quoted format", "choices", "dots", "quoted dots", "brackets"],
+)
+def test_a_mistake_in_toml_is_named(text, said, tmp_path):
+    (tmp_path / "own.toml").write_text(text)
+    report = api.check(listing=LISTING, matrix=[tmp_path / "own.toml"])
+    assert (report.exit_code, said in report.findings[0].message) == (2, True), report

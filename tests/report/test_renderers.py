@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -6,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 
+from nxpatch.report.github import render_github
 from nxpatch.report.json import render_json
 from nxpatch.report.junit import render_junit
 from nxpatch.report.model import Finding, Report, Table
-from nxpatch.report.secrets import redact
+from nxpatch.report.sarif import render_sarif
+from nxpatch.report.secrets import excerpt, redact
 from nxpatch.report.text import render_text
 from tests.support.cli import ROOT
 
@@ -23,6 +27,9 @@ findings = st.builds(
     message=any_text,
     hint=any_text,
     undecided=st.booleans(),
+    not_understood=st.booleans(),
+    file=any_text,
+    line=st.integers(0, 9),
 )
 reports = st.builds(
     Report, st.just("check"), any_text, st.lists(findings, max_size=4), strict=st.booleans()
@@ -67,7 +74,23 @@ def test_an_error_outranks_what_is_unknown():
         "Authorization: Bearer s3cret",
         "https://me:s3cret@example.com/x",
         "https://example.com/x?a=1&X-Amz-Signature=s3cret",
-        "hf_s3cret0123456789abcdef",
+        "hf_s3cretAbCdEfGhIjKlMnOpQrStUvWxYzAb",
+        "['vllm', 'serve', '--api-key', 's3cret']",
+        '["--api-key", "one", "s3cret", "--port", "1"]',
+        "vllm serve m --api-key one s3cret --port 1",
+        "{'VLLM_API_KEY': 's3cret'}",
+        "github_pat_11AAAAAAA0s3cret_abcdefghijklmnop",
+        "authorization: bearer s3cret",
+        "Authorization: Basic s3cret",
+        "https://me:p@s3cret@example.com/x",
+        "https://me:p/s3cret@example.com/x",
+        '{"client_secret_value": "a s3cret"}',
+        r"{\"SecretString\":\"s3cret\"}",
+        "HF_TOKEN: s3cret",
+        "- name: HF_TOKEN\n  value: s3cret",
+        '{"name": "HF_TOKEN", "value": "s3cret"}',
+        "HF_TOKEN='s3cret with its end cut off",
+        "password=s3cret",
         "args: Namespace(api_key='s3cret', port=8000)",
         "non-default args: {'api_key': ['one', 's3cret'], 'port': 8000}",
     ],
@@ -79,7 +102,85 @@ def test_credentials_are_masked(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["HF_TOKEN=$TOKEN", "git+https://example.com/a.git@main", "hf_adapter.py"]
+    "text",
+    [
+        "HF_TOKEN=$TOKEN",
+        "git+https://example.com/a.git@main",
+        "git+https://example.com:8443/a.git@main",
+        "hf_adapter.py",
+        "/opt/hf_transformers4571env/bin/python",
+        "pad_token='<pad>', max_tokens=4, api_key=None",
+        "Give the password: the server asks for a bearer token.",
+        "['--api-key', '$KEY']",
+    ],
 )
 def test_what_is_no_credential_is_left_alone(text):
     assert redact(text) == text
+
+
+def test_a_secret_is_masked_before_its_line_is_cut():
+    assert excerpt("see https://me:s3cret@example.com", 20) == "see https://REDACTED"
+
+
+def test_details_and_sections_are_masked_but_code_is_shown_as_it_is():
+    details = {
+        "command": ["--api-key", "a", "s3cret", "--port", "1"],
+        "env": {"HF_TOKEN": "s3cret"},
+    }
+    report = Report("x", "http://me:s3cret@host", details=details, sections=["HF_TOKEN=s3cret"])
+    for render in (render_json, render_text, render_junit, render_github, render_sarif):
+        assert "s3cret" not in render(report)
+    assert json.loads(render_json(report))["details"]["command"][3:] == ["--port", "1"]
+    code = "+TOKEN=fetch()"
+    assert code in render_text(Report("show", details={"changes": code}, sections=[code]))
+
+
+def test_what_was_not_understood_fails_only_under_strict():
+    partly_read = Finding("a.b", "skipped", "x", "", not_understood=True)
+    not_here = Finding("a.c", "skipped", "x", "")
+    assert Report("lint", findings=[partly_read]).exit_code == 0
+    assert Report("lint", findings=[partly_read], strict=True).waiving(["a.b"]).exit_code == 1
+    assert Report("lint", findings=[not_here], strict=True).exit_code == 0
+
+
+LOCATED = Report(
+    "lint",
+    findings=[
+        Finding(
+            "a.b", "error", "--x", "100%\n  ::error::{", "Fix.", file="my dir/a,b.yaml", line=7
+        ),
+        Finding("a.c", "ok", "y", "Fine."),
+    ],
+)
+
+
+def test_an_annotation_is_escaped_and_quoted_text_is_no_workflow_command():
+    first, *rest = render_github(LOCATED).splitlines()
+    assert first == (
+        "::error file=my dir/a%2Cb.yaml,line=7,title=a.b%3A --x::100%25%0A  ::error::{%0Ahint: Fix."
+    )
+    assert not [line for line in rest if line.lstrip().startswith("::")]
+
+
+def test_sarif_has_each_problem_with_its_place():
+    (result,) = json.loads(render_sarif(LOCATED))["runs"][0]["results"]
+    assert (result["ruleId"], result["level"]) == ("a.b", "error")
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "my%20dir/a%2Cb.yaml"},
+        "region": {"startLine": 7},
+    }
+
+
+@pytest.fixture(scope="module")
+def sarif_schema():
+    if not (path := os.environ.get("NXPATCH_TEST_SARIF_SCHEMA")):
+        pytest.skip("NXPATCH_TEST_SARIF_SCHEMA does not name OASIS's sarif-schema-2.1.0.json")
+    schema = json.loads(Path(path).read_bytes())
+    return jsonschema.validators.validator_for(schema)(schema)
+
+
+@given(report=reports)
+def test_any_report_is_valid_sarif(report, sarif_schema):
+    document = json.loads(render_sarif(report.waiving(["area.name:"])))
+    sarif_schema.validate(document)
+    assert not sarif_schema.is_valid(document | {"version": "1"})

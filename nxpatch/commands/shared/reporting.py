@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
+from nxpatch import __version__
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.live import MODULES
+from nxpatch.files.bundled import bundled_matrix
 from nxpatch.files.text import AnyPath
 from nxpatch.report.errors import BadInput, CannotTell, Stop
-from nxpatch.report.model import Report
+from nxpatch.report.model import Producer, Report
 
 P = ParamSpec("P")
 
@@ -47,7 +51,8 @@ def reporting(command: str) -> Callable[[Callable[P, Report]], Callable[P, Repor
             finally:
                 label = _target_label.get()
                 _target_label.reset(token)
-            return replace(report, target=report.target or label)
+            producer = _producer(kwargs.get("matrix"))
+            return replace(report, target=report.target or label, producer=producer)
 
         return run
 
@@ -55,7 +60,18 @@ def reporting(command: str) -> Callable[[Callable[P, Report]], Callable[P, Repor
 
 
 def stopped(command: str, stop: Stop) -> Report:
-    return Report(command, findings=stop.findings, bad_input=isinstance(stop, BadInput))
+    bad_input = isinstance(stop, BadInput)
+    return Report(command, findings=stop.findings, bad_input=bad_input, producer=_producer())
+
+
+def _producer(own_matrices: Any = None) -> Producer:
+    return Producer(
+        nxpatch=__version__,
+        matrix=bundled_matrix()["date"],
+        own_matrices=[os.path.abspath(path) for path in own_matrices or ()],
+        host=os.uname().nodename,
+        time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    )
 
 
 def name_target(label: str) -> None:

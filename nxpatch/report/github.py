@@ -1,0 +1,34 @@
+"""The report for GitHub Actions: an annotation for each problem, and then the text report."""
+
+from __future__ import annotations
+
+import re
+
+from nxpatch.report.model import Finding, Report
+from nxpatch.report.text import printable, render_text
+
+_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+_COMMAND = re.compile(r"(?m)(?:(?<=##)(?=\[)|^\s*:(?=:))")
+
+
+def render_github(report: Report) -> str:
+    annotations = [_annotation(report, one) for one in report.findings if report.flags(one)]
+    # The runner would obey a workflow command in a line that is quoted from a user's file.
+    text = _COMMAND.sub(r"\g<0> ", render_text(report))
+    return "".join(annotations) + text
+
+
+def _annotation(report: Report, finding: Finding) -> str:
+    properties = {
+        "file": finding.file,
+        "line": str(finding.line or "") if finding.file else "",
+        "title": f"{finding.id}: {finding.subject}",
+    }
+    listed = ",".join(
+        f"{name}={printable(value).translate(_IN_PROPERTY)}"
+        for name, value in properties.items()
+        if value
+    )
+    command = "error" if report.fails_on(finding) or finding.undecided else "warning"
+    return f"::{command} {listed}::{printable(finding.with_hint).translate(_IN_MESSAGE)}\n"

@@ -1,0 +1,53 @@
+"""The report for code scanning, as SARIF 2.1.0."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from nxpatch import __version__
+from nxpatch.report.model import Finding, Report
+from nxpatch.report.text import printable
+
+
+def render_sarif(report: Report) -> str:
+    report = report.redacted()
+    findings = [finding for finding in report.findings if report.flags(finding) or finding.waived]
+    rules = [{"id": id} for id in dict.fromkeys(finding.id for finding in findings)]
+    run = {
+        "tool": {"driver": {"name": "nxpatch", "version": __version__, "rules": rules}},
+        "invocations": [
+            {"executionSuccessful": report.status != "unknown", "exitCode": report.exit_code}
+        ],
+        "results": [_result(report, finding) for finding in findings],
+        "properties": {"command": report.command, "target": report.target},
+    }
+    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _result(report: Report, finding: Finding) -> dict[str, Any]:
+    location: dict[str, Any] = {"logicalLocations": [{"name": finding.subject}]}
+    if finding.file:
+        location["physicalLocation"] = {
+            "artifactLocation": {"uri": _uri(finding.file)},
+            "region": {"startLine": finding.line or 1},
+        }
+    fails = report.fails_on(finding) or finding.undecided
+    # A single brace would start a placeholder.
+    text = printable(finding.with_hint).replace("{", "{{").replace("}", "}}")
+    result = {
+        "ruleId": finding.id,
+        "level": "error" if fails else "note" if finding.waived else "warning",
+        "message": {"text": text or finding.id},
+        "locations": [location],
+    }
+    return result | {"suppressions": [{"kind": "external"}]} if finding.waived else result
+
+
+def _uri(file: str) -> str:
+    """Relative for a file below the working folder, which is how code scanning finds it."""
+    path = Path(os.path.abspath(printable(file)))
+    return quote(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path.as_uri()
