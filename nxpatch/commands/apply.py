@@ -7,14 +7,24 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nxpatch.commands.shared.applying import guard, load_patches, plan_patches
+from nxpatch.commands.shared.applying import (
+    guard,
+    load_patches,
+    plan_patches,
+    vouched_for_by_host_level,
+)
 from nxpatch.commands.shared.changing import ChangeRun, Progress, flags, refuse
+from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
+from nxpatch.commands.shared.stack import no_stack_in
+from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, Report, indented
 
@@ -23,6 +33,7 @@ from nxpatch.report.model import Finding, Report, indented
 def apply(
     *patches: AnyPath,
     python: AnyPath | None = None,
+    recommended: bool = False,
     dry_run: bool = False,
     allow_untested: bool = False,
     verify: bool = False,
@@ -38,10 +49,13 @@ def apply(
     target = open_target(python)
     names = [os.fspath(patch) for patch in patches]
     folders = [os.fspath(folder) for folder in patch_dirs]
-    if not names or (len(names) > 1 and (sha256 or id)):
-        message = "--sha256 and --id go with one patch." if names else "Name a patch to apply."
+    if not (names or recommended):
+        message = "Name a patch to apply, or give --recommended."
         raise BadInput("usage", "nxpatch apply", message, "nxpatch apply --help")
-    words = ["apply", *names, *flags(patches=folders)]
+    if len(names) != 1 and (sha256 or id):
+        message = "--sha256 and --id go with one patch."
+        raise BadInput("usage", "nxpatch apply", message, "nxpatch apply --help")
+    words = ["apply", *names, *flags(recommended=recommended, patches=folders)]
     words += flags(package=package, sha256=sha256, id=id, dry_run=dry_run, force=force)
     words += flags(adopt=adopt, allow_untested=allow_untested, verify=verify)
     run = ChangeRun(CommandLine(target, words), dry_run, progress)
@@ -54,6 +68,8 @@ def apply(
         }
         run.ids = [source.id for source in sources.values() if source]
         with run.workspace() as workspace:
+            if recommended:
+                sources |= {one.id: one for one in _recommended(workspace, catalogue, run)}
             loaded = load_patches(workspace, catalogue, sources, run.findings)
             run.ids = [patch.id for patch in loaded]
 
@@ -68,31 +84,71 @@ def apply(
                 message = "verify was not run, because a dry run writes nothing to verify."
                 notes.append(Finding("patch.not-verified", "skipped", "--verify", message))
 
-            run.write(workspace, plan, functools.partial(_verify, run, notes) if verify else None)
+            confirm = functools.partial(_verify, run, sources.values(), notes)
+            run.write(workspace, plan, confirm if verify and loaded else None)
 
-            for patch in loaded:
-                run.findings += _outcome(patch, plan, dry_run)
+            outcomes = [
+                one for patch in loaded for one in _outcome(patch, plan, catalogue, dry_run)
+            ]
+            run.findings += _said_once(outcomes) if recommended else outcomes
             run.findings += notes
     return run.report()
 
 
-def _verify(run: ChangeRun, notes: list[Finding]) -> None:
+def _recommended(workspace: Workspace, catalogue: Catalogue, run: ChangeRun) -> list[PatchFolder]:
+    if not any(map(workspace.installs.get, (NXDI, PLUGIN))):
+        raise Stop(no_stack_in("apply", "--recommended"))
+    survey = workspace.survey
+    applied = [entry.id for entry in survey.entries if survey.state(entry) == "applied"]
+    taken, notes = recommended_patches(workspace.target, catalogue, run.ids, applied)
+    run.findings += notes
+    return taken
+
+
+def _verify(run: ChangeRun, sources: Iterable[PatchSource | None], notes: list[Finding]) -> None:
+    """Run the patches' proofs, and the host level for those that no proof speaks for."""
     from nxpatch.commands.verify.command import verify
 
     target = run.command.target
-    report = verify(python=target.python if target.named else None, progress=run.progress)
-    run.details["verify"] = report.details
-    if report.status == "pass":
-        notes += report.findings
+    python = target.python if target.named else None
+    proofs = [one for one in sources if isinstance(one, PatchFolder) and one.manifest.proof]
+    findings: list[Finding] = []
+    details = run.details["verify"] = {}
+    unproven = set(run.ids) - {patch.id for patch in proofs}
+    if proofs:
+        report = verify(python=python, patch=[one.name for one in proofs], progress=run.progress)
+        findings += report.findings
+        details |= report.details
+        outcomes = details.get("proofs", {})
+        undecided = {id for id, outcome in outcomes.items() if outcome == "unknown"}
+        if report.status == "unknown" and undecided and undecided <= vouched_for_by_host_level():
+            findings = [replace(one, undecided=False) for one in findings]
+            unproven |= undecided
+    if unproven and Report("verify", findings=findings).status == "pass":
+        report = verify(python=python, progress=run.progress)
+        findings += report.findings
+        details |= report.details
+    status = Report("verify", findings=findings).status
+    if status == "pass":
+        notes += findings
         return
     message = "verify did not pass, so whatever this run changed was taken back."
     verdict = Finding("patch.not-verified", "error", ", ".join(run.ids), message)
-    if report.status == "unknown":
+    if status == "unknown":
         verdict = replace(verdict, level="skipped", undecided=True)
-    raise Stop(*report.findings, verdict)
+    raise Stop(*findings, verdict)
 
 
-def _outcome(patch: Patch, plan: Plan, dry_run: bool) -> Iterable[Finding]:
+def _said_once(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """Most patches end with the same advice, to restart the server."""
+    said = set()
+    for finding in findings:
+        if finding.id != "patch.after-apply" or finding.message not in said:
+            yield finding
+        said.add(finding.message)
+
+
+def _outcome(patch: Patch, plan: Plan, catalogue: Catalogue, dry_run: bool) -> Iterable[Finding]:
     survey = plan.survey
     old = next((entry for entry in survey.entries if entry.id == patch.id), None)
     new = next(entry for entry in plan.result.entries if entry.id == patch.id)
@@ -107,7 +163,21 @@ def _outcome(patch: Patch, plan: Plan, dry_run: bool) -> Iterable[Finding]:
     if dry_run:
         message = f"Would apply {what}. Nothing was written."
         yield Finding("patch.would-apply", "info", patch.id, message)
-        return
-    yield Finding("patch.applied", "ok", patch.id, f"Applied {what}:{files}")
-    if patch.after_apply:
+    else:
+        yield Finding("patch.applied", "ok", patch.id, f"Applied {what}:{files}")
+    if patch.graph:
+        yield _graph_warning(patch.id, catalogue)
+    if patch.after_apply and not dry_run:
         yield Finding("patch.after-apply", "info", patch.id, patch.after_apply.strip())
+
+
+def _graph_warning(id: str, catalogue: Catalogue) -> Finding:
+    message = f"{id} changes what is compiled, so artifacts must be compiled again."
+    hint = (
+        "Compile into an empty folder, and check the answers with `nxpatch verify --level serve`."
+    )
+    source = catalogue.sources.get(id)
+    if isinstance(source, PatchFolder):
+        message += " It was proven on a CPU, and has never met AWS's compiler." * source.is_bundled
+        hint = f"{hint}\n{source.avoidance}".rstrip()
+    return Finding("patch.changes-graph", "warning", id, message, hint)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nxpatch.commands.lock import drift_from
+from nxpatch.commands.shared.recommending import available_patches, count_available
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import instance_name, no_stack_in, read_pasted
 from nxpatch.environment.interpreter import Target
@@ -21,7 +22,8 @@ from nxpatch.matrix.judge import installed_and_expected, is_neuron_stack, judge_
 from nxpatch.matrix.releases import Matrix, load_matrix
 from nxpatch.matrix.repair import repair
 from nxpatch.matrix.rules import advise
-from nxpatch.patching.catalogue import bundled_repairs
+from nxpatch.patching.catalogue import Catalogue, bundled_repairs
+from nxpatch.patching.fit import InstalledHashes
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, PatchStatus, Report, Table
@@ -40,6 +42,7 @@ def check(
     matrix: Sequence[AnyPath] = (),
     ignore: Collection[str] = (),
     strict: bool = False,
+    patch_dirs: Sequence[AnyPath] = (),
 ) -> Report:
     """Judge a live target, or the package listing in the file `listing`. Changes nothing."""
     if listing is not None and (require or lock is not None):
@@ -48,7 +51,9 @@ def check(
 
     if listing is None:
         target = open_target(python)
-        report = _check_target(load_matrix(matrix), target, instance, require, lock)
+        report = _check_target(
+            load_matrix(matrix), target, Catalogue(patch_dirs), instance, require, lock
+        )
     else:
         report = _check_listing(load_matrix(matrix), listing, python, instance)
     findings = sorted(report.findings, key=lambda finding: _MOST_URGENT_LAST.index(finding.level))
@@ -76,6 +81,7 @@ def _check_listing(
 def _check_target(
     matrix: Matrix,
     target: Target,
+    catalogue: Catalogue,
     instance: str | None,
     require: Collection[str],
     lock: AnyPath | None,
@@ -86,6 +92,12 @@ def _check_target(
     patched = inspect(target)
     findings = [*patched.findings, *_required(target, patched.patches, require)]
     patches = list(patched.patches)
+    if patches:
+        from nxpatch.patching.outdated import find_outdated  # it imports the planner
+
+        findings += find_outdated(target, catalogue)
+    available = available_patches(InstalledHashes(target), patched.files)
+    findings += count_available(available, target)
     if lock is not None:
         findings += drift_from(lock, target, stack, patched)
     if is_neuron_stack(sdk):
@@ -97,7 +109,9 @@ def _check_target(
     wanted = [f.subject for f in findings if f.id in ("patch.suggested", "patch.required")]
     unrecorded = dict.fromkeys(id for id in wanted if all(id != patch.id for patch in patches))
     patches += [PatchStatus(id, "not-applied") for id in unrecorded]
-    return replace(_report(sdk, stack, findings), patches=patches)
+    report = _report(sdk, stack, findings)
+    details = {**report.details, "available": [patch.id for patch in available]}
+    return replace(report, patches=patches, details=details)
 
 
 def _report(sdk: SdkMatch, stack: Stack, findings: list[Finding]) -> Report:

@@ -64,7 +64,8 @@ def check_all(
 
 def _check_one(venv: Path, require: Sequence[str], options: dict[str, Any]) -> Report:
     report = check(python=venv, **options)
-    concerned = [patch.id for patch in report.patches if patch.id in require]
+    helpful = [*(patch.id for patch in report.patches), *report.details.get("available", ())]
+    concerned = [id for id in require if id in helpful]
     if concerned:
         report = check(python=venv, require=concerned, **options)
     # A venv that cannot even be run is a fault of the image, not of the command line.

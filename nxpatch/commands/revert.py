@@ -79,4 +79,5 @@ def _outcome(id: str, entry: Entry | None, dry_run: bool) -> Finding:
         message = f"Cleared the record of {id}, which was lost. No installed file was changed."
         return Finding("patch.forgotten", "ok", id, message)
     message = f"Reverted {id}:{indented([layer.path for layer in entry.live])}"
-    return Finding("patch.reverted", "ok", id, message)
+    hint = "It changed what is compiled, so compile the artifacts again." * entry.graph
+    return Finding("patch.reverted", "ok", id, message, hint)

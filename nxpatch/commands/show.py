@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -11,14 +12,17 @@ from typing import Any
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
+from nxpatch.patching.bug_report import bug_report
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import unified_diff
 from nxpatch.patching.definition.download import is_url, public
 from nxpatch.patching.definition.manifest import Change
 from nxpatch.patching.definition.sources import DiffFile, PatchFolder
+from nxpatch.patching.installs import Installs
 from nxpatch.patching.state import inspect
 from nxpatch.patching.store.workspace import open_workspace
+from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, PatchStatus, Report
 
 Shown = tuple[list[str], dict[str, object]]
@@ -31,8 +35,10 @@ def show(
     python: AnyPath | None = None,
     package: str | None = None,
     sha256: str | None = None,
+    report: bool = False,
     patch_dirs: Iterable[AnyPath] = (),
 ) -> Report:
+    """With `report`, a bug report on the patch's fault, to send upstream."""
     target, name = open_target(python), os.fspath(patch)
     catalogue = Catalogue(patch_dirs)
     source = catalogue.find(name, sha256=sha256 or "", package=package or "")
@@ -45,6 +51,12 @@ def show(
         status = applied[name]
     else:
         raise catalogue.unknown(name, applied)
+    if report:
+        if not (isinstance(source, PatchFolder) and source.manifest.symptom):
+            message = f"{status.id} has no patch.toml with a `symptom` to make a report from."
+            raise BadInput("usage", "--report", message)
+        text = bug_report(source, Installs(target))
+        return Report("show", details={"id": source.id, "report": text}, sections=[text])
     if isinstance(source, PatchFolder):
         sections, details = _folder(source)
     elif source:
@@ -60,6 +72,11 @@ def show(
 def _folder(folder: PatchFolder) -> Shown:
     manifest = folder.manifest
     facts = {
+        "affects": manifest.affects,
+        "symptom": manifest.symptom,
+        "silent": "The output is wrong, and there is no error." * manifest.silent,
+        "graph": "It changes what is compiled: compile the artifacts again." * manifest.graph,
+        "avoid": manifest.avoid,
         "origin": manifest.origin,
         "upstream": manifest.upstream,
         "requires": ", ".join(manifest.requires),
@@ -68,6 +85,14 @@ def _folder(folder: PatchFolder) -> Shown:
     paragraphs = manifest.description.strip().split("\n\n")
     sections = [_wrapped(one) if "\n " not in one else one for one in paragraphs]
     sections.append("\n".join(_wrapped(text, label) for label, text in facts.items() if text))
+    if folder.proof:
+        command = shlex.join(["nxpatch", "verify", "--patch", folder.name])
+        place = (
+            f"patches/{folder.id}/{manifest.proof} in nxpatch"
+            if folder.is_bundled
+            else folder.proof
+        )
+        sections.append(f"proof:     {place}\nrun it:    {command}")
     changes = []
     for package in manifest.package:
         tested = ", ".join(one.name for one in package.baseline) or "no pinned baseline"

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 
 from nxpatch.commands.shared.applying import verifiable_patches
 from nxpatch.commands.shared.changing import NONE_APPLIED, flags
-from nxpatch.commands.shared.listing import patch_states, patch_tables
+from nxpatch.commands.shared.listing import patch_states
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.outdated import find_outdated
 from nxpatch.patching.plan.fitting import AlreadyPresent, Untested
 from nxpatch.patching.state import inspect
 from nxpatch.patching.store.workspace import open_workspace
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Report
+from nxpatch.report.model import Report, Table
 
 
 @reporting("status")
@@ -27,8 +28,12 @@ def status(*, python: AnyPath | None = None, patch_dirs: Iterable[AnyPath] = ())
     catalogue = Catalogue(patch_dirs)
     inspection = inspect(target, functools.partial(_outlook, target, catalogue))
     patches = patch_states(inspection, catalogue)
-    findings, details = inspection.findings or [NONE_APPLIED], {"files": inspection.files}
-    return Report("status", "", findings, patches, details, patch_tables(patches))
+    findings = [*(inspection.findings or [NONE_APPLIED]), *find_outdated(target, catalogue)]
+    rows = [(patch.id, patch.state, patch.summary) for patch in inspection.patches]
+    sections: list[Table | str] = [Table(("patch", "state", "summary"), rows)] if rows else []
+    if others := len(patches) - len(rows):
+        sections.append(f"not applied: {others} in the catalogue; see `nxpatch list`")
+    return Report("status", "", findings, patches, {"files": inspection.files}, sections)
 
 
 def _outlook(target: Target, catalogue: Catalogue, id: str) -> tuple[str, str]:

@@ -79,10 +79,6 @@ def bundled_patches() -> Sequence[PatchFolder]:
     return [one for one in _read_all(bundled("patches")) if isinstance(one, PatchFolder)]
 
 
-def is_bundled(patch: PatchFolder) -> bool:
-    return patch.path.resolve().parent == bundled("patches").resolve()
-
-
 def bundled_ids() -> set[str]:
     """A bundled patch's folder is named for its id, so this reads no file."""
     return {path.parent.name for path in bundled("patches").glob(f"*/{FILE_NAME}")}

@@ -10,7 +10,7 @@ from typing import Any
 from nxpatch.files.rules import RuleFile
 from nxpatch.files.text import AnyPath
 from nxpatch.files.toml import read_versioned_toml
-from nxpatch.patching.catalogue import Catalogue, is_bundled
+from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.report.errors import BadInput
 
@@ -37,13 +37,9 @@ class PatchRules:
 
     def hint(self, own: str, where: str = "") -> str:
         """A rule's own hint, then the way round the fault, and last the command to apply."""
-        manifest = self.patch.manifest
-        words = ["nxpatch", "apply", manifest.id]
-        if not is_bundled(self.patch):
-            words += ["--patches", str(self.patch.path)]
-        avoid = manifest.avoid and f"Without the patch: {manifest.avoid.strip().rstrip('.')}."
-        lead = f"Apply the patch{where}{', and compile again' * manifest.graph}:"
-        return "\n".join(filter(None, (own, avoid, lead, shlex.join(words))))
+        words = ["nxpatch", "apply", self.patch.name]
+        lead = f"Apply the patch{where}{', and compile again' * self.patch.manifest.graph}:"
+        return "\n".join(filter(None, (own, self.patch.avoidance, lead, shlex.join(words))))
 
 
 def patch_rules(patch_dirs: Iterable[AnyPath] = ()) -> Iterator[PatchRules]:

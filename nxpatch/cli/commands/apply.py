@@ -10,9 +10,14 @@ from nxpatch.report.model import Report
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "patches",
-        nargs="+",
+        nargs="*",
         metavar="PATCH",
         help="an id from `nxpatch list`, a patch folder, a diff file, or a URL with --sha256",
+    )
+    parser.add_argument(
+        "--recommended",
+        action="store_true",
+        help="apply every bundled patch that was tested on these files and changes host code only",
     )
     options.add_target_and_catalogue(parser)
     options.add_change_options(parser)
@@ -22,7 +27,9 @@ def configure(parser: ArgumentParser) -> None:
         help="apply to a version or files that the patch was not tested on",
     )
     parser.add_argument(
-        "--verify", action="store_true", help="run verify, and keep the change only if it passes"
+        "--verify",
+        action="store_true",
+        help="run the patches' proofs, which are code, and keep the change only if they pass",
     )
     parser.add_argument(
         "--adopt", action="store_true", help="record changes that were already made by hand"
@@ -35,6 +42,7 @@ def run(args: Namespace) -> Report:
     return apply(
         *args.patches,
         python=args.python,
+        recommended=args.recommended,
         dry_run=args.dry_run,
         allow_untested=args.allow_untested,
         verify=args.verify,

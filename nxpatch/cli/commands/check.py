@@ -29,12 +29,14 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--lock", metavar="FILE", help="fail on any drift from this lock file")
     options.add_matrix(parser)
+    options.add_catalogue(parser)
     options.add_verdict_options(parser)
 
 
 def run(args: Namespace) -> Report:
     shared = {
-        name: getattr(args, name) for name in ("instance", "require", "matrix", "ignore", "strict")
+        name: getattr(args, name)
+        for name in ("instance", "require", "matrix", "ignore", "strict", "patch_dirs")
     }
     if not (args.all or args.search):
         return check(python=args.python, listing=args.listing, lock=args.lock, **shared)

@@ -11,6 +11,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "patch", metavar="PATCH", help="an id, a patch folder, a diff file or a URL"
     )
+    parser.add_argument(
+        "--report", action="store_true", help="print a bug report on its fault, to send upstream"
+    )
     options.add_target_and_catalogue(parser)
     options.add_diff_options(parser)
 
@@ -21,5 +24,6 @@ def run(args: Namespace) -> Report:
         python=args.python,
         package=args.package,
         sha256=args.sha256,
+        report=args.report,
         patch_dirs=args.patch_dirs,
     )

@@ -24,6 +24,14 @@ def configure(parser: ArgumentParser) -> None:
         ),
     )
     add("--url", help="check the answers of this running OpenAI-compatible server instead")
+    add(
+        "--patch",
+        action="append",
+        default=[],
+        metavar="PATCH",
+        help="run the proof of this patch (an id or a folder) instead; may be repeated",
+    )
+    options.add_catalogue(parser)
     add("--model", metavar="M", help="a folder or a hub id; with --url, the server's name for it")
     add("--batch-size", type=int, metavar="N", help="default: 4; the host level tries 1 to 16")
     options.add_instance(parser)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from nxpatch.commands.shared.changing import refuse
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
-from nxpatch.hook.contract import HOOK, HOOK_ERRORS, check_hook, newly_broken
-from nxpatch.patching.catalogue import Catalogue, bundled_repairs
+from nxpatch.hook.contract import HOOK, check_hook, newly_broken
+from nxpatch.patching.catalogue import Catalogue, bundled_patches, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchSource
+from nxpatch.patching.fit import repairs_an_intact_hook
 from nxpatch.patching.guards import patched_syntax_errors, shadowed
 from nxpatch.patching.plan.fitting import NoBaseline
 from nxpatch.patching.plan.plan import Plan
@@ -19,9 +20,6 @@ from nxpatch.patching.plan.relations import in_order, unmet
 from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
-
-# The host level of `verify` can vouch for a patch that repairs this finding.
-_VERIFIED_FINDING = "host.answers"
 
 
 def load_patches(
@@ -79,14 +77,16 @@ def guard(workspace: Workspace, plan: Plan, ids: Sequence[str]) -> list[Finding]
 
 def verifiable_patches() -> set[str]:
     """The ids of the patches for which `apply --verify` says whether they work."""
-    return {patch.id for patch in bundled_repairs(_VERIFIED_FINDING)}
+    return {one.id for one in bundled_patches() if one.manifest.proof} | vouched_for_by_host_level()
+
+
+def vouched_for_by_host_level() -> set[str]:
+    return {patch.id for patch in bundled_repairs("host.answers", "host.hook")}
 
 
 def _not_needed(workspace: Workspace, patch: Patch) -> list[Finding]:
-    """A repair of the hook has no baseline for AWS's wheels, because their hook is intact."""
-    repairs_hook = any(one.id == patch.id for one in bundled_repairs(*HOOK_ERRORS))
-    folder = _nxdi_folder(workspace) if repairs_hook else None
-    if folder is None or [finding.level for finding in check_hook(folder)] != ["ok"]:
+    folders = [one for one in bundled_patches() if one.id == patch.id]
+    if not any(repairs_an_intact_hook(one, workspace.installs) for one in folders):
         return []
     message = f"{patch.id} is not needed: {HOOK} is intact in this NxDI."
     hint = "Leave it out. It is for NxDI installed from source."

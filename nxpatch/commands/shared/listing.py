@@ -1,12 +1,10 @@
-"""The table of patches that `list` and `status` show."""
+"""The patches that `list` and `status` report."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.state import Inspection
-from nxpatch.report.model import PatchStatus, Table
+from nxpatch.report.model import PatchStatus
 
 
 def patch_states(inspection: Inspection, catalogue: Catalogue) -> list[PatchStatus]:
@@ -19,8 +17,3 @@ def patch_states(inspection: Inspection, catalogue: Catalogue) -> list[PatchStat
         for id, source in sorted(catalogue.sources.items())
         if id not in known
     ]
-
-
-def patch_tables(patches: Sequence[PatchStatus]) -> list[Table]:
-    rows = [(patch.id, patch.state, patch.summary) for patch in patches]
-    return [Table(("patch", "state", "summary"), rows)] if rows else []

@@ -23,6 +23,8 @@ def verify(
     python: AnyPath | None = None,
     level: str | None = None,
     url: str | None = None,
+    patch: AnyPath | Sequence[AnyPath] = (),
+    patch_dirs: Sequence[AnyPath] = (),
     model: AnyPath | None = None,
     batch_size: int | None = None,
     instance: str | None = None,
@@ -44,14 +46,15 @@ def verify(
     strict: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Run a level, "host" by default, or the inference check against the server at `url`.
+    """Run a level, "host" by default, a `patch`'s proof, or the check of the server at `url`.
 
     `progress` is told of each new step. Any process that this starts has ended when it returns.
     """
     model = None if model is None else os.fspath(model)
+    patch = [patch] if isinstance(patch, str | os.PathLike) else patch
     given = dict(locals())
     options = VerifyOptions(**{field.name: given[field.name] for field in fields(VerifyOptions)})
-    level = choose_level(level, url)
+    level = choose_level(level, url, bool(patch))
     refuse_unused(level, options)
     check_values(given)
     session = Session(timeout=timeout, logs=absolute_path(logs), on_progress=progress)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nxpatch.commands.verify.compile import compile_level
 from nxpatch.commands.verify.host import host_level
 from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
+from nxpatch.commands.verify.patch import patch_level
 from nxpatch.commands.verify.serve import serve_level
 from nxpatch.commands.verify.url import url_level
 from nxpatch.commands.verify.verification import Verification
@@ -47,6 +48,11 @@ LEVELS = {
         evidence="this target's vLLM on this host's Neuron device",
         help="start vLLM on the device and check its answers",
     ),
+    "patch": VerifyLevel(
+        patch_level,
+        takes=("python", "patch", "patch_dirs"),
+        evidence="each patch's own proof, on the CPU; no compiler or device",
+    ),
     "url": VerifyLevel(
         url_level,
         takes=_ANSWERS,
@@ -60,11 +66,15 @@ EVIDENCE = {
 }
 
 
-def choose_level(level: str | None, url: str | None) -> str:
+def choose_level(level: str | None, url: str | None, patch: bool = False) -> str:
+    if patch and (level, url) != (None, None):
+        raise wrong_usage("patch", "runs a patch's proof, so it does not go with --level or --url")
     if level not in (None, *LEVEL_CHOICES):
         raise wrong_usage("level", f"must be one of {', '.join(LEVEL_CHOICES)}")
     if url is not None and level not in (None, "serve"):
         raise wrong_usage("url", f"checks a running server, so it does not go with --level {level}")
+    if patch:
+        return "patch"
     return "url" if url is not None else level or DEFAULT_LEVEL
 
 

@@ -22,6 +22,8 @@ class VerifyOptions:
     """What the user asked verify to do, with each option named as its flag is."""
 
     url: str | None
+    patch: Sequence[AnyPath]
+    patch_dirs: Sequence[AnyPath]
     model: str | None
     batch_size: int | None
     python: AnyPath | None
@@ -56,7 +58,7 @@ def check_values(options: Mapping[str, Any]) -> None:
 
 
 def wrong_usage(name: str, problem: str) -> BadInput:
-    flag = flag_for(name)
+    flag = "--patches" if name == "patch_dirs" else flag_for(name)
     return BadInput("usage", flag, f"{flag} {problem}.", "nxpatch verify --help")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nxpatch.environment.distributions import normalise
+from nxpatch.files.bundled import bundled
 from nxpatch.files.text import read_bytes
 from nxpatch.patching.content import MAX_FILE_BYTES, Place, to_text
 from nxpatch.patching.definition.download import check_pin, download, is_url, public
@@ -43,16 +44,32 @@ class PatchFolder:
         return self.manifest.summary
 
     @property
+    def is_bundled(self) -> bool:
+        return self.path.parent == bundled("patches")
+
+    @property
+    def name(self) -> str:
+        """What a command calls this patch by."""
+        return self.id if self.is_bundled else str(self.path.absolute())
+
+    @property
+    def avoidance(self) -> str:
+        """A sentence on how to avoid the fault without the patch. Empty if there is no way."""
+        avoid = " ".join(self.manifest.avoid.split()).rstrip(".")
+        return avoid and f"Without the patch: {avoid}."
+
+    @property
+    def proof(self) -> Path | None:
+        return self._inside(self.manifest.proof).absolute() if self.manifest.proof else None
+
+    @property
     def downloads(self) -> bool:
         return any(is_url(change.source) for one in self.manifest.package for change in one.change)
 
     def content(self, change: Change) -> bytes:
         if is_url(change.source):
             return download(change.source, change.sha256)
-        path = self.path / change.source
-        if "\0" in change.source or not path.resolve().is_relative_to(self.path.resolve()):
-            message = f"{self.id} names {change.source!r}, which is outside its folder."
-            raise BadInput("input.invalid", self.id, message)
+        path = self._inside(change.source)
         data = read_bytes(path, MAX_FILE_BYTES) if change.file else read_bytes(path)
         if change.sha256:
             check_pin(data, change.sha256, str(path))
@@ -84,6 +101,13 @@ class PatchFolder:
             manifest.graph,
         )
         return _finish(patch, diffs)
+
+    def _inside(self, name: str) -> Path:
+        path = self.path / name
+        if "\0" in name or not path.resolve().is_relative_to(self.path.resolve()):
+            message = f"{self.id} names {name!r}, which is outside its folder."
+            raise BadInput("input.invalid", self.id, message)
+        return path
 
     def _edit(self, change: Change) -> Edit:
         if change.delete:

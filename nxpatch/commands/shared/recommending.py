@@ -1,0 +1,69 @@
+"""Which bundled patches `apply --recommended` takes, and what `check` and `list` say of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.patching.catalogue import Catalogue, bundled_ids, bundled_patches
+from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.patching.fit import InstalledHashes
+from nxpatch.report.model import Finding
+
+
+def recommended_patches(
+    target: Target, catalogue: Catalogue, named: Collection[str], applied: Collection[str]
+) -> tuple[list[PatchFolder], list[Finding]]:
+    """The host-only patches that were tested on these files, and why each other is left out."""
+    installed, bundled = InstalledHashes(target), bundled_ids()
+    offered = [one for one in catalogue.folders if one.id in bundled and one.id not in named]
+    fits = {patch.id: installed.fit(patch) for patch in offered}
+    safe = {one.id for one in offered if fits[one.id].kind == "tested" and not one.manifest.graph}
+    taken, notes = [], []
+    for patch in offered:
+        id, fit = patch.id, fits[patch.id]
+        lacking = set(patch.manifest.requires) - {*safe, *named, *applied}
+        if id in safe and not lacking:
+            taken.append(patch)
+        elif id in applied:
+            notes.append(
+                Finding("patch.unchanged", "ok", id, f"{id} is applied, and left as it is.")
+            )
+        elif fit.kind == "not-needed":
+            notes.append(
+                Finding("patch.not-needed", "info", id, f"{id} is not needed. {fit.reason}")
+            )
+        elif fit.kind == "untested":
+            hint = target.command("verify", "--patch", patch.name) if patch.manifest.proof else ""
+            hint = hint and f"See whether the fault is there:\n{hint}"
+            notes.append(
+                Finding("patch.untested", "skipped", id, f"{id} is left out. {fit.reason}", hint)
+            )
+        else:
+            notes.append(_only_by_name(patch, sorted(lacking), target))
+    return taken, notes
+
+
+def _only_by_name(patch: PatchFolder, lacking: list[str], target: Target) -> Finding:
+    manifest = patch.manifest
+    why = "changes a compiled graph" if manifest.graph else f"requires {', '.join(lacking)}"
+    message = f"{patch.id} {why}, so it is applied only by name. {manifest.affects}".rstrip()
+    hint = [patch.avoidance, target.command("apply", *lacking, patch.name)]
+    return Finding("patch.by-name", "skipped", patch.id, message, "\n".join(filter(None, hint)))
+
+
+def available_patches(installed: InstalledHashes, recorded: Collection[str]) -> list[PatchFolder]:
+    """The bundled patches that were tested on these files and are not in the ledger."""
+    return [one for one in bundled_patches() if one.id not in recorded and installed.is_tested(one)]
+
+
+def count_available(patches: Sequence[PatchFolder], target: Target) -> Iterator[Finding]:
+    if not patches:
+        return
+    silent = sum(patch.manifest.silent for patch in patches)
+    graph = sum(patch.manifest.graph for patch in patches)
+    counts = {"for silent faults": silent, "only by name": graph}
+    message = f"{len(patches)} bundled {'patches apply' if patches[1:] else 'patch applies'} here"
+    message += "".join(f", {count} {what}" for what, count in counts.items() if count) + "."
+    words = ["list"] if graph == len(patches) else ["apply", "--recommended"]
+    yield Finding("patch.available", "info", "patch", message, target.command(*words))

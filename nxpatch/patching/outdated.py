@@ -1,0 +1,61 @@
+"""Notices an applied patch whose changes are no longer those of the catalogue."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.command_line import CommandLine
+from nxpatch.patching.definition.patch import Edit, Patch
+from nxpatch.patching.plan.layers import Entry
+from nxpatch.patching.store.workspace import Workspace, open_workspace
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding
+
+
+def find_outdated(target: Target, catalogue: Catalogue) -> Sequence[Finding]:
+    # Whoever asks also reports a store that cannot be read.
+    with (
+        contextlib.suppress(Stop, PermissionError),
+        open_workspace(CommandLine(target), read_only=True) as workspace,
+    ):
+        return list(_compare(workspace, catalogue))
+    return []
+
+
+def _compare(workspace: Workspace, catalogue: Catalogue) -> Iterator[Finding]:
+    for entry in workspace.survey.entries:
+        id, source = entry.id, catalogue.sources.get(entry.id)
+        if not source or source.downloads or workspace.survey.state(entry) != "applied":
+            continue
+        stored = workspace.stored_patch(id)
+        try:
+            current, _ = source.load(workspace.installs, workspace.patched)
+        except Stop as stop:
+            message = f"{id} was not compared with the catalogue's. {stop.findings[0].message}"
+            yield Finding("patch.not-compared", "skipped", id, message)
+            continue
+        if stored and _changes(stored, entry) != _changes(current, entry):
+            message = f"{id} is outdated: the catalogue's makes other changes than the one applied."
+            words = ["apply", source.name, *["--allow-untested"] * _untested(entry, stored)]
+            hint = f"Bring it up to date:\n{workspace.target.command(*words)}"
+            yield Finding("patch.outdated", "warning", id, message, hint)
+
+
+def _changes(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:
+    """What the patch does on the entry's baseline. Its prose, versions and hashes do not count."""
+    return {
+        part.package: [
+            replace(edit, only_on=[])
+            for edit in part.edits_on(entry.baselines.get(part.package, ""))
+        ]
+        for part in patch.parts
+    }
+
+
+def _untested(entry: Entry, patch: Patch) -> bool:
+    """Whether it was applied with --allow-untested, to files of no baseline."""
+    return any(part.baselines and not entry.baselines[part.package] for part in patch.parts)

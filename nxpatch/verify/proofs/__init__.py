@@ -1,0 +1,1 @@
+"""A patch's own proof: a script that tells whether its fault is there."""

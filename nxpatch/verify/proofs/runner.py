@@ -1,0 +1,63 @@
+"""Runs patches' proofs in the target, after one import of its stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.report.errors import CannotTell
+from nxpatch.report.model import Finding
+from nxpatch.verify.cpu.worker import Outcome, cpu_worker, require_stack
+from nxpatch.verify.payload import run_payload
+from nxpatch.verify.process import ProcessFailed
+from nxpatch.verify.session import Session
+
+PASSED, FAULT = "proof.passed", "proof.fault"
+
+
+def run_proofs(
+    target: Target, session: Session, patches: Sequence[PatchFolder]
+) -> Iterator[Finding]:
+    """A finding for each patch, by behaviour alone. Raises CannotTell for want of a stack."""
+    try:
+        require_stack(target)
+    except CannotTell:
+        # A team's proof may be about any package. The bundled ones all serve a model.
+        for patch in patches:
+            if not patch.is_bundled:
+                yield _verdict(patch, _without_stack(target, session, patch), target)
+        if any(patch.is_bundled for patch in patches):
+            raise
+        return
+    with cpu_worker(target, session) as worker:
+        for patch in patches:
+            session.progress(f"running the proof of {patch.id}")
+            outcome = worker.run("proofs:prove", {"path": patch.proof}, name=f"proof-{patch.id}")
+            yield _verdict(patch, outcome, target)
+
+
+def _without_stack(target: Target, session: Session, patch: PatchFolder) -> Outcome:
+    session.progress(f"running the proof of {patch.id}")
+    name = f"proof-{patch.id}"
+    try:
+        result = run_payload(target, session, "proof.py", {"path": str(patch.proof)}, name=name)
+    except ProcessFailed as failure:
+        return Outcome("killed", failure.log, message=failure.findings[-1].message)
+    return Outcome(log=session.log(f"{name}.log"), **result)
+
+
+def _verdict(patch: PatchFolder, outcome: Outcome, target: Target) -> Finding:
+    id = patch.id
+    if outcome.outcome == "done":
+        return Finding(PASSED, "ok", id, f"The fault of {id} is not there. {outcome.value}")
+    if outcome.outcome == "fault":
+        hint = f"{patch.avoidance}\n{target.command('apply', patch.name)}".lstrip()
+        return Finding(FAULT, "error", id, f"The fault of {id} is there. {outcome.message}", hint)
+    reason = outcome.message.rstrip(".")
+    if outcome.outcome == "not-applicable":
+        message = f"The proof of {id} does not apply here: {reason}."
+        return Finding("proof.not-applicable", "skipped", id, message, undecided=True)
+    message = f"The proof of {id} ended with no verdict: {reason}."
+    hint = f"The log is:\n{outcome.log}"
+    return Finding("proof.no-verdict", "skipped", id, message, hint, undecided=True)
