@@ -7,6 +7,7 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 from nxpatch.commands.apply import apply
 from nxpatch.commands.check import check
 from nxpatch.commands.revert import revert
+from nxpatch.commands.sdk import sdk
 from nxpatch.commands.status import status
 from nxpatch.commands.verify.command import verify
 from nxpatch.report.github import render_github
@@ -28,6 +29,7 @@ __all__ = [
     "render_sarif",
     "render_text",
     "revert",
+    "sdk",
     "status",
     "verify",
 ]

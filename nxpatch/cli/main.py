@@ -28,6 +28,7 @@ COMMANDS = {
     "verify": "prove that batch > 1 gives right answers",
     "lint": "judge a vLLM launch for this stack without running it",
     "explain": "find the first real cause in a log",
+    "sdk": "show the SDK releases, what is in one, or what changes between two",
     "lock": "record the stack and its patches, for check --lock at boot",
 }
 _EXIT_CODES = "exit codes: 0 sound or done, 1 error or refused, 2 bad input, 3 could not tell"

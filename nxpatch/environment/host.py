@@ -10,7 +10,14 @@ from pathlib import Path
 from nxpatch.environment.stack import Host, Package
 
 _AMAZON_PCI_VENDOR = "0x1d0f"
-_PCI_FAMILIES = {"0x7264": "inf2", "0x7164": "trn1", "0x7364": "trn2"}
+# From neuron_device.h of AWS's driver.
+_PCI_FAMILIES = {
+    "0x7264": "inf2",
+    "0x7164": "trn1",
+    "0x7364": "trn2",
+    "0x7564": "trn3",
+    "0x7565": "trn3",
+}
 _NEURON_INSTANCE = re.compile(r"(inf|trn)\d\w*(\.\w+)?")
 
 

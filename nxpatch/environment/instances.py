@@ -20,6 +20,7 @@ class Instance:
     family: str  # trn1n counts as trn1, and trn2u as trn2
     lnc: list[int]
     default_lnc: int
+    first_sdk: str = ""  # that compiles for it; empty if none does
     devices: int | None = None
     cores: int | None = None  # physical
     device_gib: int | None = None

@@ -22,7 +22,7 @@ def bundled(name: str) -> Path:
 
 @functools.cache
 def bundled_matrix() -> dict[str, Any]:
-    return read_toml(bundled("compat_matrix.toml"))
+    return read_toml(bundled("compat_matrix.toml"), newest_format=2)
 
 
 def _unpack(name: str) -> Path:

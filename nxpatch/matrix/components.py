@@ -18,7 +18,15 @@ _BUILT_ON_THE_COMPILER = (NXDI, "neuronx-distributed")
 
 def judge_components(sdk: SdkMatch) -> Iterator[Finding]:
     for name, placement in sdk.placements.items():
-        if placement.fit == "newer":
+        if placement.fit == "newer" and name == DRIVER and sdk.release:
+            # A container does not choose its host's driver, and hosts are upgraded first.
+            message = f"{name} {placement.package.version} is newer than the matrix."
+            message += " Only the rules about drivers were checked."
+            yield Finding("driver.newer", "skipped", name, message)
+        elif placement.fit == "unseen" and sdk.in_line(name):
+            message = f"The matrix does not have the build of {name} that SDK {sdk.name} ships."
+            yield Finding("sdk.build-unknown", "skipped", name, message)
+        elif placement.fit == "newer" or (placement.fit == "unseen" and name == PLUGIN):
             yield _outside(sdk, placement, "newer")
         elif placement.fit == "no-version":
             message = f"{name} has no readable version, so it was not checked against the SDK."

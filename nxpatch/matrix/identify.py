@@ -15,10 +15,10 @@ from nxpatch.environment.stack import (
     Stack,
     is_system_package,
 )
-from nxpatch.environment.versions import Numbers, compare, numbers, shared_length
+from nxpatch.environment.versions import Numbers, compare, numbers, satisfies, shared_length
 from nxpatch.matrix.releases import Matrix, Release
 
-Fit = Literal["listed", "unlisted", "newer", "older", "no-version"]
+Fit = Literal["listed", "unlisted", "unseen", "newer", "older", "no-version"]
 
 
 class Placement(NamedTuple):
@@ -43,6 +43,12 @@ def place(package: Package, matrix: Matrix) -> Placement:
         return Placement(package, "no-version", [])
     if listed := [release for release, version in known if is_version(package, version)]:
         return Placement(package, "listed", listed)
+    later_in_its_series = all(compare(have, v) > 0 for _, v in known if v[:2] == have[:2])
+    unseen = [
+        r for r in matrix.releases if satisfies(package.version, r.unseen.get(package.name, "<0"))
+    ]
+    if unseen and later_in_its_series:
+        return Placement(package, "unseen", unseen)
     if _is_newer(have, known):
         return Placement(package, "newer", [])
     if all(compare(have, version) < 0 for _, version in known):

@@ -7,7 +7,7 @@ from nxpatch.environment.versions import numbers, shared_length
 from nxpatch.matrix.components import judge_components
 from nxpatch.matrix.identify import SdkMatch
 from nxpatch.matrix.installs import judge_installs, judge_system
-from nxpatch.matrix.repair import expected_version
+from nxpatch.matrix.repair import expected_version, repair_all
 from nxpatch.matrix.rules import judge_rules
 from nxpatch.matrix.serving import judge_serving
 from nxpatch.report.model import Finding
@@ -28,7 +28,7 @@ def judge_stack(sdk: SdkMatch, as_read: Stack) -> list[Finding]:
     explained = {finding.subject for finding in ruled if finding.level == "error"}
     compared = [finding for finding in compared if finding.subject not in explained]
     findings = [*ruled, *compared, *judge_installs(sdk), *judge_system(sdk, as_read)]
-    return [*_identity(sdk, findings), *findings]
+    return [*_identity(sdk, findings), *findings, *repair_all(sdk, findings)]
 
 
 def _one_for_each_fault(findings: list[Finding]) -> list[Finding]:

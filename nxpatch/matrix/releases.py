@@ -42,6 +42,7 @@ class Release:
     sdk: str
     packages: dict[str, list[str]]
     also: dict[str, list[str]] = field(default_factory=dict)  # accepted, but never recommended
+    unseen: dict[str, str] = field(default_factory=dict)  # ranges whose builds are not known
     python: list[str] = field(default_factory=list)
     torch: list[str] = field(default_factory=list)
     transformers: str = "*"
@@ -51,7 +52,9 @@ class Release:
 
     def __post_init__(self) -> None:
         self.packages, self.also = _normalised(self.packages), _normalised(self.also)
-        parse_specifier(self.transformers)
+        self.unseen = _normalised(self.unseen)
+        for specifier in (self.transformers, *self.unseen.values()):
+            parse_specifier(specifier)
         listed = [
             v for versions in (*self.packages.values(), *self.also.values()) for v in versions
         ]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 
 from nxpatch.environment.stack import DRIVER, PLUGIN, is_system_package
 from nxpatch.environment.versions import numbers, shared_length
 from nxpatch.matrix.identify import SdkMatch
 from nxpatch.matrix.releases import Pairing
+from nxpatch.report.model import Finding
 
 NEURON_INDEX = "https://pip.repos.neuron.amazonaws.com"
 _PLUGIN_REPOSITORY = "https://github.com/vllm-project/vllm-neuron.git"
@@ -61,6 +63,26 @@ def pinned_install(sdk: SdkMatch, requirement: str, *options: str) -> str:
     name = requirement.partition("=")[0]
     alone = ["--no-deps"] if name in sdk.stack.packages else []
     return pip(sdk, "install", *options, *alone, "--extra-index-url", NEURON_INDEX, requirement)
+
+
+def repair_all(sdk: SdkMatch, findings: Sequence[Finding]) -> list[Finding]:
+    """Where several packages are off, one command line that makes all of their repairs."""
+    installers = (pip(sdk, "install"), "sudo apt-get install", "sudo dnf install")
+    requirements: dict[str, dict[str, None]] = {}  # by the command that installs them
+    for finding in findings:
+        # The driver is repaired on the host, and needs a reboot.
+        if finding.level in ("warning", "error") and finding.subject != DRIVER:
+            for line in finding.hint.splitlines():
+                if line.startswith(installers):
+                    *command, requirement = shlex.split(line)
+                    requirements.setdefault(shlex.join(command), {})[requirement] = None
+    count = sum(map(len, requirements.values()))
+    if count < 2:
+        return []
+    # An install with dependencies may move other packages, so it goes before the exact ones.
+    commands = sorted(requirements, key=lambda command: "--no-deps" in command)
+    hint = " && ".join(f"{command} {shlex.join(requirements[command])}" for command in commands)
+    return [Finding("sdk.repair", "info", "sdk", f"This repairs all {count} packages.", hint)]
 
 
 def pip(sdk: SdkMatch, *words: str) -> str:

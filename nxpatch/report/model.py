@@ -92,6 +92,7 @@ class Report:
     sections: Sequence[Table | str] = ()  # above the findings; a string is printed as it is
     strict: bool = False
     bad_input: bool = False
+    file_text: str = ""  # printed in place of the text report, for another program to read
     producer: Producer = field(default=Producer(), compare=False)
 
     @property

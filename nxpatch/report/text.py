@@ -20,6 +20,8 @@ def render_text(report: Report, *, colour: bool = False) -> str:
     def paint(word: str) -> str:
         return f"\x1b[1;{_COLOURS.get(word, 39)}m{word}\x1b[0m" if colour else word
 
+    if report.file_text:
+        return printable(report.file_text)
     report = report.redacted()
     blocks = [printable(f"target: {report.target}")] if report.target else []
     blocks += [printable(_section(section)) for section in report.sections]

@@ -58,6 +58,10 @@ def machine(root, files):
             },
             "",
         ),
+        *(
+            ({"sys/bus/pci/devices/0/vendor": "0x1d0f", "sys/bus/pci/devices/0/device": id}, "trn3")
+            for id in ("0x7564", "0x7565")
+        ),
         ({"sys/class/dmi/id/product_name": "m7i.4xlarge\n"}, ""),
     ],
 )

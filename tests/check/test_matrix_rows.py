@@ -35,7 +35,7 @@ def test_a_disagreement_is_named(rows):
     process = rows(entry(last.sdk, last.packages | {"nki": ["0.7.1"]}, last.python))
     assert process.returncode == 1
     assert (
-        f"SDK {last.sdk}, nki: the matrix has ['0.7.0'], the manifest ['0.7.1']" in process.stderr
+        f"SDK {last.sdk}, nki: the matrix has ['0.8.0'], the manifest ['0.7.1']" in process.stderr
     )
 
 

@@ -13,8 +13,8 @@ TEAM = """\
 format = 1
 
 [[release]]
-sdk = "2.34.0"
-packages.Neuronx_CC = ["2.29.1.0"]
+sdk = "2.40.0"
+packages.Neuronx_CC = ["2.35.1.0"]
 
 [[rule]]
 id = "team.numpy"
@@ -79,7 +79,7 @@ def test_the_bundled_matrix_passes_the_checks_of_a_teams():
 def test_a_team_adds_releases_and_rules(tmp_path, venv):
     team = tmp_path / "team.toml"
     team.write_text(TEAM, encoding="utf-8-sig", newline="\r\n")
-    versions = {"neuronx-cc": "2.29.1.0", "numpy": "1.26.4"}
+    versions = {"neuronx-cc": "2.35.1.0", "numpy": "1.26.4"}
     assert pasted(versions).code == 3
     assert pasted(versions, "--matrix", team).code == 0
     install_stack(venv, versions | {"numpy": "2.1.0"})
@@ -96,7 +96,7 @@ def test_a_team_adds_releases_and_rules(tmp_path, venv):
         ("format = 1", "", "no format number"),
         ("[[rule]]", "[[rules]]", "holds only"),
         ("[[rule]]", "[[rule", "not valid TOML"),
-        ('"2.34.0"', '"next"', "not a version"),
+        ('"2.40.0"', '"next"', "not a version"),
     ],
 )
 def test_a_faulty_team_file_names_its_fault(tmp_path, old, new, cause):

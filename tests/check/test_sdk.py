@@ -32,11 +32,11 @@ def only(report, id):
 
 
 def test_the_matrix_has_every_release_with_a_source():
-    assert (len(RELEASES), min(RELEASES), max(RELEASES)) == (30, "2.18.0", "2.33.1")
+    assert (len(RELEASES), min(RELEASES), max(RELEASES)) == (31, "2.18.0", "2.34.0")
     for release in RELEASES.values():
         assert release.source and release.date and release.python and release.torch
         assert {"neuronx-cc", "libneuronxla", DRIVER, RUNTIME, COLLECTIVES} <= set(release.packages)
-        assert all(pairing.source for pairing in release.vllm)
+        assert all(len(pairing.source) > 20 for pairing in release.vllm)
     assert all(rule.source for rule in matrix().rules if rule.kind != "suggests")
 
 
@@ -94,7 +94,7 @@ def test_the_repair_of_torch_neuronx_follows_the_installed_torch():
         {NXDI: "0.11.20000"},
         {"torch-neuronx": "2.9.0.2.16.40000"},
         {"vllm-neuron": "0.33.0.1.3.0", "vllm": "0.33.0"},
-        {"neuronx-cc": "2.29.1.0", "nki": "0.8.0", "libneuronxla": "3.0.20000.0"},
+        {"neuronx-cc": "2.30.1.0", "nki": "0.9.0", "libneuronxla": "3.0.20000.0"},
     ],
 )
 def test_a_release_newer_than_the_matrix_is_unknown(change):
@@ -102,7 +102,7 @@ def test_a_release_newer_than_the_matrix_is_unknown(change):
 
 
 def test_one_unchanged_package_does_not_name_a_newer_sdk():
-    report = judge({"neuronx-cc": "2.29.1.0", "nki": "0.8.0", "torch-neuronx": "2.14.3.0"})
+    report = judge({"neuronx-cc": "2.30.1.0", "nki": "0.9.0", "torch-neuronx": "2.14.3.0"})
     assert report.exit_code == 3
     assert "sdk.identified" not in {finding.id for finding in report.findings}
 
@@ -196,3 +196,38 @@ def test_an_rpm_host_gets_a_dnf_command():
 )
 def test_the_driver_alone_tells_rpm_from_dpkg(version, tool):
     assert only(judge(SDK_2_28 | {DRIVER: version}), "driver.older").hint.split()[1] == tool
+
+
+UNSEEN_BUILDS = {
+    "libtorch-neuronx-lite": "2.13.0.1.0.5000",
+    "torch": "2.13.0",
+    "vllm": "0.31.0",
+    "vllm-neuron": "0.31.0.1.3.0",
+}
+
+
+def test_builds_that_the_newest_row_lacks_are_skipped_and_only_with_that_sdk():
+    newest = stock(RELEASES["2.34.0"]) | {"torch-neuronx": None}
+    report = judge(newest | UNSEEN_BUILDS)
+    assert (report.status, complaints(report)) == ("pass", set())
+    unknown = {f.subject for f in report.findings if f.id == "sdk.build-unknown"}
+    assert unknown == {"libtorch-neuronx-lite", "vllm-neuron"}
+    assert blamed(judge(newest | UNSEEN_BUILDS | {"libtorch-neuronx-lite": "2.13.0.1.0.3112"}))
+    older = stock(RELEASES["2.33.1"]) | {"torch-neuronx": None}
+    for name in unknown:
+        assert judge(older | {"vllm": "0.31.0", name: UNSEEN_BUILDS[name]}).status != "pass"
+
+
+@pytest.mark.parametrize("driver", ["2.32.6.0", "2.40.1.0"])
+def test_a_container_on_a_host_with_a_newer_driver_gets_a_verdict(driver):
+    report = judge(SDK_2_28 | SYSTEM_2_28 | {DRIVER: None}, loaded_driver=driver)
+    assert report.exit_code == 0
+    assert complaints(report) == {("warning", "driver.maybe-too-new", DRIVER)}
+
+
+def test_several_strays_get_one_command_that_leaves_a_clean_stack():
+    mixed = SDK_2_28 | {"nki": "0.3.0", "neuronx-cc": "2.22.12471.0"}
+    words = only(judge(mixed), "sdk.repair").hint.split()
+    assert words.count("pip") == 1
+    assert not complaints(judge(mixed | dict(word.split("==") for word in words if "==" in word)))
+    assert "sdk.repair" not in {f.id for f in judge(SDK_2_28 | {"nki": "0.3.0"}).findings}
