@@ -1,4 +1,4 @@
-# AWS's vLLM image with qwen3vl-batch. From the root of this repository:
+# AWS's vLLM image with the recommended patches. From the root of this repository:
 #
 #   python3 scripts/build_pyz.py
 #   docker build -f examples/Dockerfile .
@@ -8,4 +8,4 @@ FROM public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:0.13.0-neuronx-py312-s
 
 ARG INSTANCE=inf2.8xlarge
 COPY dist/nxpatch.pyz examples/bake.sh /tmp/nxpatch/
-RUN sh /tmp/nxpatch/bake.sh /opt/conda qwen3vl-batch && rm -r /tmp/nxpatch
+RUN sh /tmp/nxpatch/bake.sh /opt/conda --recommended && rm -r /tmp/nxpatch

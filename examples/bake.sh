@@ -1,16 +1,16 @@
 #!/bin/sh
 # Checks, patches, verifies and locks one venv in an image. Any failure fails the bake.
 #
-#   bake.sh VENV [PATCH...]
+#   bake.sh VENV [--recommended] [PATCH...]
 #
 # nxpatch.pyz and nxpatch-check.service must lie beside this script. Settings, all optional:
 #   INSTANCE       the type that will serve, such as inf2.8xlarge; a bake host has no device
-#   APPLY_OPTIONS  more options for apply, such as --allow-untested on NxDI 0.10
+#   APPLY_OPTIONS  more options for apply, such as --verify, or --allow-untested for a PATCH
 #   VERIFY=no      for a venv that will not serve Qwen3-VL
 #   DESTDIR        a folder to install under, in place of /
 set -eu
 
-venv=${1:?usage: bake.sh VENV [PATCH...]}
+venv=${1:?usage: bake.sh VENV [--recommended] [PATCH...]}
 shift
 venv=$(cd "$venv" && pwd)
 here=$(dirname "$0")

@@ -1,4 +1,4 @@
-# Bakes a Neuron DLAMI with qwen3vl-batch, on a host with no Neuron device.
+# Bakes a Neuron DLAMI with the recommended patches, on a host with no Neuron device.
 #
 #   python3 scripts/build_pyz.py
 #   packer plugins install github.com/hashicorp/amazon
@@ -47,6 +47,6 @@ build {
 
   provisioner "shell" {
     environment_vars = ["VENV=${var.venv}", "INSTANCE=${var.serving_instance}"]
-    inline           = ["sudo env INSTANCE=\"$INSTANCE\" sh /tmp/bake.sh \"$VENV\" qwen3vl-batch"]
+    inline           = ["sudo env INSTANCE=\"$INSTANCE\" sh /tmp/bake.sh \"$VENV\" --recommended"]
   }
 }

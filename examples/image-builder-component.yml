@@ -34,7 +34,7 @@ phases:
             - sh
             - /tmp/nxpatch/bake.sh
             - "{{ Venv }}"
-            - qwen3vl-batch
+            - --recommended
 
   # Runs on a fresh instance of the finished image.
   - name: test

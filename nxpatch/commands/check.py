@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nxpatch.commands.lock import drift_from
+from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.recommending import available_patches, count_available
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import instance_name, no_stack_in, read_pasted
@@ -23,7 +24,6 @@ from nxpatch.matrix.releases import Matrix, load_matrix
 from nxpatch.matrix.repair import repair
 from nxpatch.matrix.rules import advise
 from nxpatch.patching.catalogue import Catalogue, bundled_repairs
-from nxpatch.patching.fit import InstalledHashes
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, PatchStatus, Report, Table

@@ -13,7 +13,7 @@ from nxpatch.environment.distributions import normalise
 from nxpatch.files.bundled import bundled
 from nxpatch.files.text import AnyPath, display_name, read_bytes
 from nxpatch.patching.definition.download import check_pin, checked_sha256, download, is_url, public
-from nxpatch.patching.definition.manifest import FILE_NAME, check_id
+from nxpatch.patching.definition.manifest import FILE_NAME, check_id, read_bundled_manifest
 from nxpatch.patching.definition.sources import DiffFile, PatchFolder, PatchSource
 from nxpatch.report.errors import BadInput
 
@@ -76,7 +76,8 @@ class Catalogue:
 
 @functools.cache
 def bundled_patches() -> Sequence[PatchFolder]:
-    return [one for one in _read_all(bundled("patches")) if isinstance(one, PatchFolder)]
+    folders = [bundled("patches") / id for id in sorted(bundled_ids())]
+    return [PatchFolder(folder, read_bundled_manifest(folder)) for folder in folders]
 
 
 def bundled_ids() -> set[str]:

@@ -124,6 +124,7 @@ def test_every_folder_is_a_patch_named_for_its_id():
 
 @each_patch
 def test_it_says_who_is_affected_and_has_a_proof(patch):
+    assert PatchFolder.read(patch.path) == patch
     keys = dataclasses.asdict(patch.manifest)
     needed = ("description", "group", "affects", "symptom", "upstream", "proof")
     assert [key for key in needed if not keys[key]] == []

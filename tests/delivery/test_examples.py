@@ -46,7 +46,7 @@ def boot(image):
 
 def test_a_baked_image_passes_at_boot_until_it_drifts(bake, venv, tmp_path):
     install_standin(venv)
-    baked = bake("qwen3vl-batch", INSTANCE="inf2.8xlarge")
+    baked = bake("--recommended", "qwen3vl-batch", INSTANCE="inf2.8xlarge")
     assert baked.returncode == 0, baked.stdout + baked.stderr
     assert boot(tmp_path / "image").returncode == 0
     venv.install("left-pad", "1.0")

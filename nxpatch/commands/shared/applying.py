@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from nxpatch.commands.shared.changing import refuse
+from nxpatch.commands.shared.fit import repairs_an_intact_hook
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.hook.contract import HOOK, check_hook, newly_broken
 from nxpatch.patching.catalogue import Catalogue, bundled_patches, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchSource
-from nxpatch.patching.fit import repairs_an_intact_hook
 from nxpatch.patching.guards import patched_syntax_errors, shadowed
 from nxpatch.patching.plan.fitting import NoBaseline
 from nxpatch.patching.plan.plan import Plan

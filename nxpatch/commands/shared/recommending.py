@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
+from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue, bundled_ids, bundled_patches
 from nxpatch.patching.definition.sources import PatchFolder
-from nxpatch.patching.fit import InstalledHashes
 from nxpatch.report.model import Finding
 
 

@@ -110,6 +110,16 @@ class Manifest:
             raise ValueError(f"{self.id} cannot require itself or conflict with itself")
 
 
+def read_bundled_manifest(folder: Path) -> Manifest:
+    """Skips the check of types, which the tests make: `check` reads them all on every run."""
+    document = read_toml(folder / FILE_NAME, newest_format=FORMAT)
+    for package in document["package"]:
+        package["change"] = [Change(**change) for change in package["change"]]
+        package["baseline"] = [Baseline(**baseline) for baseline in package["baseline"]]
+    document["package"] = [PackageTable(**package) for package in document["package"]]
+    return Manifest(**document)
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / FILE_NAME
     return build(Manifest, read_toml(path, newest_format=FORMAT), str(path))
