@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from nxpatch.commands.shared.applying import (
@@ -68,8 +68,10 @@ def apply(
         }
         run.ids = [source.id for source in sources.values() if source]
         with run.workspace() as workspace:
-            if recommended:
-                sources |= {one.id: one for one in _recommended(workspace, catalogue, run)}
+            taken, left_out = (
+                _recommended(workspace, catalogue, run.ids) if recommended else ([], [])
+            )
+            sources |= {patch.id: patch for patch in taken}
             loaded = load_patches(workspace, catalogue, sources, run.findings)
             run.ids = [patch.id for patch in loaded]
 
@@ -91,18 +93,17 @@ def apply(
                 one for patch in loaded for one in _outcome(patch, plan, catalogue, dry_run)
             ]
             run.findings += _said_once(outcomes) if recommended else outcomes
-            run.findings += notes
+            run.findings += notes + left_out
     return run.report()
 
 
-def _recommended(workspace: Workspace, catalogue: Catalogue, run: ChangeRun) -> list[PatchFolder]:
+def _recommended(
+    workspace: Workspace, catalogue: Catalogue, named: Collection[str]
+) -> tuple[list[PatchFolder], list[Finding]]:
     if not any(map(workspace.installs.get, (NXDI, PLUGIN))):
         raise Stop(no_stack_in("apply", "--recommended"))
-    survey = workspace.survey
-    applied = [entry.id for entry in survey.entries if survey.state(entry) == "applied"]
-    taken, notes = recommended_patches(workspace.target, catalogue, run.ids, applied)
-    run.findings += notes
-    return taken
+    states = {entry.id: workspace.survey.state(entry) for entry in workspace.survey.entries}
+    return recommended_patches(workspace.target, catalogue, named, states)
 
 
 def _verify(run: ChangeRun, sources: Iterable[PatchSource | None], notes: list[Finding]) -> None:

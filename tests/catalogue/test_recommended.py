@@ -48,6 +48,16 @@ def test_a_graph_patch_goes_on_by_name_with_a_warning(demo, catalogue):
     assert "compile" in only(revert("graph", python=demo.root), "patch.reverted").hint
 
 
+def test_it_does_not_pass_over_a_patch_that_was_edited(demo, catalogue):
+    done(apply(recommended=True, python=demo.root))
+    core = demo.site / "demo/core.py"
+    patched = core.read_text()
+    core.write_text(patched + "mine = 1\n")
+    assert set(ids(apply(recommended=True, python=demo.root), "error")) == {"patch.modified"}
+    done(apply(recommended=True, python=demo.root, force=True))
+    assert core.read_text() == patched
+
+
 def test_a_venv_with_no_stack_is_not_called_patched(venv):
     report = apply(recommended=True, python=venv.root)
     assert (report.exit_code, ids(report)) == (3, ["stack.none"])

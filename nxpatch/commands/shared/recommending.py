@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue, bundled_ids, bundled_patches
 from nxpatch.patching.definition.sources import PatchFolder
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, PatchState
 
 
 def recommended_patches(
-    target: Target, catalogue: Catalogue, named: Collection[str], applied: Collection[str]
+    target: Target, catalogue: Catalogue, named: Collection[str], states: Mapping[str, PatchState]
 ) -> tuple[list[PatchFolder], list[Finding]]:
     """The host-only patches that were tested on these files, and why each other is left out."""
     installed, bundled = InstalledHashes(target), bundled_ids()
     offered = [one for one in catalogue.folders if one.id in bundled and one.id not in named]
     fits = {patch.id: installed.fit(patch) for patch in offered}
-    safe = {one.id for one in offered if fits[one.id].kind == "tested" and not one.manifest.graph}
+    applied = {id for id, state in states.items() if state == "applied"}
+    # A modified patch is taken, so that apply refuses it or, with --force, puts it back.
+    fitting = {
+        id for id, fit in fits.items() if fit.kind == "tested" or states.get(id) == "modified"
+    }
+    safe = {one.id for one in offered if one.id in fitting and not one.manifest.graph}
     taken, notes = [], []
     for patch in offered:
         id, fit = patch.id, fits[patch.id]
@@ -48,6 +53,7 @@ def _only_by_name(patch: PatchFolder, lacking: list[str], target: Target) -> Fin
     manifest = patch.manifest
     why = "changes a compiled graph" if manifest.graph else f"requires {', '.join(lacking)}"
     message = f"{patch.id} {why}, so it is applied only by name. {manifest.affects}".rstrip()
+    message += " The fault gives wrong output with no error." * manifest.silent
     hint = [patch.avoidance, target.command("apply", *lacking, patch.name)]
     return Finding("patch.by-name", "skipped", patch.id, message, "\n".join(filter(None, hint)))
 
