@@ -42,6 +42,9 @@ def configure(parser: ArgumentParser) -> None:
     options.add_matrix(parser)
     options.add_verdict_options(parser)
 
+    add = parser.add_argument_group("cpu").add_argument
+    add("--real-weights", action="store_true", help="serve a small --model as it is, not its twin")
+
     add = parser.add_argument_group("compile and serve").add_argument
     add(
         "--artifacts",

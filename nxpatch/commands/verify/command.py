@@ -30,6 +30,7 @@ def verify(
     instance: str | None = None,
     artifacts: AnyPath | None = None,
     tiny: bool = False,
+    real_weights: bool = False,
     tp_degree: int | None = None,
     lnc: int | None = None,
     max_model_len: int | None = None,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from nxpatch.commands.verify.compile import compile_level
+from nxpatch.commands.verify.cpu import cpu_level
 from nxpatch.commands.verify.host import host_level
 from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
 from nxpatch.commands.verify.patch import patch_level
@@ -35,6 +36,12 @@ LEVELS = {
         takes=_TARGET,
         evidence="NxDI's batching code on the CPU; no compiler or device",
         help="run NxDI's batching code on the CPU",
+    ),
+    "cpu": VerifyLevel(
+        cpu_level,
+        takes=(*_TARGET, "real_weights"),
+        evidence="this target's vLLM, plugin and NxDI on the CPU; no compiler or device",
+        help="serve a small twin of the model on the CPU and check its answers",
     ),
     "compile": VerifyLevel(
         compile_level,

@@ -35,6 +35,7 @@ class VerifyOptions:
     neuron_config: Mapping[str, Any] | AnyPath | None
     settings: Sequence[AnyPath]
     tiny: bool
+    real_weights: bool
     buckets: Sequence[int]
     min_speedup: float | None
     vision: bool | None

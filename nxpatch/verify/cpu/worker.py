@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,9 @@ from nxpatch.report.errors import CannotTell
 from nxpatch.verify.process import POLL_SECONDS, Process, supervised
 from nxpatch.verify.session import Session
 
+DEFAULT_PLATFORM = "trn1"
+
+_STACK_VARIABLES = ("VLLM_", "NEURON_", "NXD_", "DISABLE_NEURON_")
 _NEEDED = {
     "vllm": "vllm",
     "vllm_neuron": "vllm-neuron",
@@ -40,7 +44,15 @@ class Outcome:
 class Worker:
     """The target's interpreter with the stack imported. Each job runs in a fork of it."""
 
-    def __init__(self, target: Target, session: Session, process: Process, folder: Path) -> None:
+    def __init__(
+        self,
+        target: Target,
+        session: Session,
+        process: Process,
+        folder: Path,
+        variables: Mapping[str, str],
+    ) -> None:
+        self.variables = variables  # those of the launch
         self.target = target
         self.session = session
         self._process = process
@@ -86,20 +98,22 @@ def cpu_worker(
     target: Target,
     session: Session,
     *,
-    platform: str = "trn1",
+    platform: str = DEFAULT_PLATFORM,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Worker]:
     """Raises CannotTell where the target has no stack that runs this way.
 
-    `platform` is the chip that the stack is told of. `env` is added to nxpatch's own variables.
+    `platform` is the chip that the stack is told of. Of the stack's variables it sees only
+    those in `env`, since others in nxpatch's own environment could make it write elsewhere.
     """
     require_stack(target)
     session.progress("importing vLLM, the plugin and NxDI")
     with tempfile.TemporaryDirectory(prefix="nxpatch-cpu-") as folder:
-        command = [target.python, bundled("payloads") / "cpu/work.py", Path(folder)]
         variables = {**(env or {}), "NEURON_PLATFORM_TARGET_OVERRIDE": platform, "TMPDIR": folder}
+        unset = [n for n in os.environ if n.startswith(_STACK_VARIABLES) and n not in variables]
+        command = [str(target.python), str(bundled("payloads") / "cpu/work.py"), folder, *unset]
         with supervised(command, session, "cpu", env=variables) as process:
-            worker = Worker(target, session, process, Path(folder))
+            worker = Worker(target, session, process, Path(folder), variables)
             imported = worker.outcome(0, process.log)
             if imported.outcome != "done":
                 message = f"The stack did not import on nxpatch's stand-ins: {imported.message}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .errors import Fault
+from .errors import Fault, ours
 from .model import NEAR_TIE, Model, Prompt
 from .standins.scratch import new_folder
 from .twin.config import merged
@@ -59,7 +59,8 @@ class Engine:
     """vLLM serving a model as `vllm serve MODEL FLAGS…` would, less the HTTP server.
 
     `neuron` is override_neuron_config. Give a second engine the first one's `artifacts` for a
-    restart. `name` is served in place of the model's folder, as a hub id would be.
+    restart. `name` is served in place of the model's folder, as a hub id would be. `settings` are
+    vLLM's engine arguments, already parsed.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Engine:
         artifacts: Path | None = None,
         name: str | None = None,
         defaults: Sequence[str] = DEFAULT_FLAGS,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
         from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.llm_engine import LLMEngine
@@ -81,7 +83,8 @@ class Engine:
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         words = [name or str(model.folder), *defaults, *map(str, flags), "--disable-log-stats"]
         arguments = engine_arguments(words)
-        needed = model.family.neuron if model.family and defaults else {}
+        vars(arguments).update(settings or {})
+        needed = model.family.neuron if model.family and defaults and not settings else {}
         if needed or neuron is not None:
             overrides = {"override_neuron_config": merged(needed, neuron or {})}
             arguments.additional_config = merged(arguments.additional_config, overrides)
@@ -149,7 +152,8 @@ class Engine:
         }
         # An image marker among the tokens would stop the reference, so it reads no further.
         end = next((i for i, t in enumerate(request.tokens) if t in special), len(request.tokens))
-        logits = self.model.logits(request.prompt, request.tokens[:end])
+        with ours("transformers gave no reference"):
+            logits = self.model.logits(request.prompt, request.tokens[:end])
         for place, (token, row) in enumerate(zip(request.tokens, logits), 1):
             if not _can_be_drawn(token, row, request.settings):
                 if request.settings.temperature:

@@ -44,6 +44,17 @@ def trace_of(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
+def ours(what: str) -> Iterator[None]:
+    """Marks code whose failure is nxpatch's own, and must not be blamed on the stack."""
+    try:
+        yield
+    except NotApplicable:
+        raise
+    except Exception as error:
+        raise StandInFailure(f"{what} ({headline(error)})") from error
+
+
+@contextlib.contextmanager
 def crash_is_fault(kind: type[Exception], text: str = "", *, inside: str = "") -> Iterator[None]:
     """Turn the expected crash, and no other, into a Fault.
 

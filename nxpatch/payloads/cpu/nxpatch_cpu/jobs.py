@@ -14,6 +14,21 @@ from typing import Any
 from .errors import Fault, NotApplicable, headline, standin_failure, trace_of
 from .standins import scratch
 
+PROGRESS = "NXPATCH_CPU_PROGRESS"  # names the file that nxpatch watches
+
+
+def progress(text: str) -> None:
+    """Tell the user what is going on now, in words that follow "while"."""
+    if PROGRESS in os.environ:
+        publish(Path(os.environ[PROGRESS]), text)
+
+
+def publish(path: Path, content: Any) -> None:
+    """Write JSON so that a reader never sees half of it."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content), encoding="utf-8")
+    partial.replace(path)
+
 
 def outcome_of(job: Callable[[], Any]) -> dict[str, Any]:
     """`outcome` is done (with a `value`), fault, not-applicable, stand-in or crash."""

@@ -16,6 +16,7 @@ class VisionFamily:
     tower: dict[str, Any]  # the twin's sizes in vision_config
     tokenizer: str = "PreTrainedTokenizerFast"  # the class that its processor insists on
     text_width: tuple[str, ...] = ()  # keys of vision_config that repeat the text's hidden size
+    image_sizes: tuple[tuple[int, int], ...] = ((128, 96), (64, 64), (96, 224), (192, 128))
     neuron: dict[str, Any] = field(default_factory=dict)  # overrides without which it cannot start
     example: dict[str, Any] = field(default_factory=dict)  # a config, where the user gave none
 
@@ -91,6 +92,7 @@ FAMILIES = {
         tower={"depth": 2, "embed_dim": 32, "num_heads": 2, "mlp_ratio": 1},
         tokenizer="Qwen2TokenizerFast",
         text_width=("hidden_size",),
+        image_sizes=((640, 320),),  # NxDI compiles for one size
         neuron={"vision_neuron_config": {"fused_qkv": True, "batch_size": 1, "buckets": [1, 2]}},
         example={
             "architectures": ["Qwen2VLForConditionalGeneration"],

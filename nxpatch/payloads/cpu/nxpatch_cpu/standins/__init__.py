@@ -20,6 +20,7 @@ def install(scratch_folder: str | Path) -> None:
     kernels.install()
     after_import("neuronx_distributed.trace.model_builder", _replace_compiler)
     after_import("neuronx_distributed_inference.models.application_base", _skip_warm_up)
+    after_import("torch._dynamo", _never_compile)
     after_import("vllm.model_executor.models.registry", _inspect_in_process)
 
 
@@ -33,6 +34,11 @@ def _replace_compiler(model_builder: Any) -> None:
 def _skip_warm_up(application_base: Any) -> None:
     """It runs every bucket once and drops the results, which only helps a device."""
     application_base.NeuronApplicationBase.warmup = lambda _: None
+
+
+def _never_compile(dynamo: Any) -> None:
+    """vLLM's sampler would spend a minute in torch.compile, and need a C++ compiler."""
+    dynamo.config.disable = True
 
 
 def _inspect_in_process(registry: Any) -> None:

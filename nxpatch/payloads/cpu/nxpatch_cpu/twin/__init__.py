@@ -60,5 +60,6 @@ def _seeded_model(config: Mapping[str, Any], seed: int) -> Any:
             weight.normal_(0, 1.5 * weight[0].numel() ** -0.5, generator=chance)
         else:  # norms of about 2 make attention sharp enough for each position to matter
             weight.normal_(0 if name.endswith("bias") else 2, 0.2, generator=chance)
+            weight.mul_(32).round_().div_(32)  # exact in bfloat16, in which some models keep norms
     model.get_output_embeddings().weight[WORDS:] *= 0.1  # it never answers with a special token
     return model

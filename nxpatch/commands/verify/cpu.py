@@ -1,0 +1,56 @@
+"""Runs the cpu level: the rehearsal's check of answers, with nxpatch's own settings."""
+
+from __future__ import annotations
+
+from nxpatch.commands.shared.reporting import open_target
+from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
+from nxpatch.commands.verify.verification import Verification
+from nxpatch.environment.instances import find_instance
+from nxpatch.report.errors import CannotTell
+from nxpatch.verify.compile.model import download, find_model
+from nxpatch.verify.compile.settings import load_settings
+from nxpatch.verify.cpu.answers import (
+    DEFAULT_BATCH_SIZE,
+    LARGEST_BATCH_SIZE,
+    Serving,
+    check_answers,
+    require_small_weights,
+)
+from nxpatch.verify.cpu.worker import DEFAULT_PLATFORM, cpu_worker, require_stack
+
+
+def cpu_level(run: Verification, options: VerifyOptions) -> None:
+    batch_size = options.batch_size or DEFAULT_BATCH_SIZE
+    if batch_size > LARGEST_BATCH_SIZE:
+        raise wrong_usage("batch_size", f"must be at most {LARGEST_BATCH_SIZE} at the cpu level")
+    if options.real_weights and options.model is None:
+        raise wrong_usage("real_weights", "needs --model")
+    known, platform = load_settings(), DEFAULT_PLATFORM
+    if options.instance:
+        platform = known.platforms[find_instance(options.instance).family]
+    model = None if options.model is None else find_model(options.model, known)
+    target = open_target(options.python)
+    run.details["cpu"] = {
+        "model": model.name if model else None,
+        "batch_size": batch_size,
+        "real_weights": options.real_weights,
+    }
+    try:
+        require_stack(target)
+    except CannotTell as stop:
+        run.lacks(stop)
+    if run.dry:
+        what = model.name if model else "Qwen3-VL"
+        what = what if options.real_weights else f"a small twin of {what}"
+        run.sections.append(f"Would serve {what} on the CPU, {batch_size} requests at a time.")
+        return
+    folder = (
+        download(model, target, run.session, weights=options.real_weights).folder if model else None
+    )
+    if options.real_weights:
+        require_small_weights(folder)
+    with cpu_worker(target, run.session, platform=platform) as worker:
+        findings = check_answers(worker, Serving(folder, None, options.real_weights, batch_size))
+    run.findings += findings
+    if any(finding.level in ("ok", "error") for finding in findings):
+        run.evidence = "cpu"

@@ -1,0 +1,136 @@
+"""Will it answer right? Serves a twin with the user's flags, and holds it against transformers."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..engine import Engine, engine_arguments
+from ..errors import NotApplicable, ours
+from ..jobs import in_fork, outcome_of, progress
+from ..model import Model
+from ..twin import Twin
+from ..twin.config import example_config, merged, parsed, shrunk
+from ..vision import FAMILIES
+from .launch import SmallLaunch, scale_down
+from .traffic import IMAGE_KINDS, KINDS, Traffic
+
+_DEFAULT_TYPE = "qwen3_vl"
+_MOST_REQUESTS = 8
+
+
+def check(
+    model: str | None, flags: Sequence[str] | None, batch_size: int, real_weights: bool
+) -> dict[str, Any]:
+    """With no `model` it is a tiny Qwen3-VL, and with no `flags` they are nxpatch's own."""
+    progress("loading the model" if real_weights else "making a small twin of the model")
+    with ours("the twin could not be made"):
+        config = (
+            json.loads(Path(model, "config.json").read_bytes())
+            if model
+            else example_config(_DEFAULT_TYPE)
+        )
+        most = _MOST_REQUESTS if flags is not None else batch_size
+        flags = _own_flags(config, batch_size) if flags is None else flags
+        launch = _small_launch(config, flags, most, real_weights)
+        served = _real(Path(model), launch) if model and real_weights else _twin(config, launch)
+        assert served.processor is not None  # loaded once, for all the forks
+    result = {"config": config, "flags": flags, "changes": launch.changes}
+    progress("starting vLLM")
+    started: list[Traffic] = []
+    start = outcome_of(lambda: started.append(_start(served, launch)))
+    if start["outcome"] == "crash" and config.get("quantization_config") and not real_weights:
+        reason = f"the model is quantised, and a plain twin did not start ({start['message']})"
+        start.update(outcome="not-applicable", message=reason)
+    traffic: dict[str, Any] = {}
+    kinds = [kind for kind in KINDS if served.family or kind not in IMAGE_KINDS]
+    for kind in kinds if started else ():
+        progress(f"sending traffic: {kind}")
+        print(f"nxpatch: sending traffic: {kind}")
+        traffic[kind] = in_fork(functools.partial(_send, kind, started[0], launch))
+        if traffic["alone"]["outcome"] != "done":
+            break
+    return {**result, "start": start, "traffic": traffic}
+
+
+def _own_flags(config: Mapping[str, Any], batch_size: int) -> list[str]:
+    """As nxpatch's serve level has it, the largest prompt bucket is below the longest length."""
+    overrides: dict[str, Any] = {"context_encoding_buckets": [128, 384]}
+    if family := FAMILIES.get(config.get("model_type", "")):
+        overrides = {"text_neuron_config": overrides, **family.neuron}
+    return [
+        *("--max-model-len", "512", "--max-num-seqs", str(batch_size)),
+        *("--no-enable-prefix-caching", "--no-enable-chunked-prefill", "--no-async-scheduling"),
+        *("--additional-config", json.dumps({"override_neuron_config": overrides})),
+    ]
+
+
+def _small_launch(
+    config: Mapping[str, Any], flags: Sequence[str], most_requests: int, real_weights: bool
+) -> SmallLaunch:
+    window = getattr(parsed(config).get_text_config(), "sliding_window", None)
+    return scale_down(
+        vars(engine_arguments([os.getcwd(), *flags])),
+        vars(engine_arguments([os.getcwd()])),
+        vision=config["model_type"] in FAMILIES,
+        window=None if real_weights else window,
+        most_requests=most_requests,
+    )
+
+
+def _twin(config: Mapping[str, Any], launch: SmallLaunch) -> Model:
+    if launch.window:
+        window: dict[str, Any] = {"sliding_window": launch.window}
+        config = merged(config, {"text_config": window} if "text_config" in config else window)
+    # The reference follows --hf-overrides. The stack gets them only through vLLM, as in life.
+    overrides = launch.settings["hf_overrides"] or {}
+    twin = Twin(merged(config, overrides))
+    if overrides:
+        whole = json.loads((twin.folder / "config.json").read_bytes())
+        launch.settings["hf_overrides"] = {key: whole[key] for key in overrides if key in whole}
+        (twin.folder / "config.json").write_text(json.dumps(shrunk(config)), encoding="utf-8")
+    return twin
+
+
+def _real(folder: Path, launch: SmallLaunch) -> Model:
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config.update(launch.settings["hf_overrides"] or {})
+    vision = config.model_type in FAMILIES
+    maker = (
+        transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
+    )
+    reference = maker.from_pretrained(folder, config=config, trust_remote_code=False).float().eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
+    return Model(folder, reference, [word for word in range(len(tokenizer)) if word not in special])
+
+
+def _start(model: Model, launch: SmallLaunch) -> Traffic:
+    engine = Engine(model, defaults=["--dtype", "float32"], settings=launch.settings)
+    with ours("the engine's limits could not be read"):
+        return Traffic(engine)
+
+
+def _send(kind: str, traffic: Traffic, launch: SmallLaunch) -> dict[str, int]:
+    engine = traffic.engine
+    if kind == "shared-prefix" and _prefixes_take_a_kernel(engine, launch):
+        raise NotApplicable("on the device, this launch reads cached prefixes with a kernel")
+    KINDS[kind](traffic)
+    if not engine.requests:
+        raise NotApplicable("no such request fits this launch's lengths")
+    return {"requests": engine.check(), "tokens": sum(len(r.tokens) for r in engine.requests)}
+
+
+def _prefixes_take_a_kernel(engine: Engine, launch: SmallLaunch) -> bool:
+    """Then the plain code that a CPU runs is not what the device would run."""
+    config = engine.nxdi.neuron_config
+    asked = launch.asked_for_attention_kernel
+    return bool(
+        config.is_prefix_caching and (config.logical_nc_config > 1 if asked is None else asked)
+    )

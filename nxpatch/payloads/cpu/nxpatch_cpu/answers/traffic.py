@@ -1,0 +1,171 @@
+"""The kinds of traffic. Each sends its requests to an idle engine; the caller judges them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from ..engine import Engine, Request
+from ..errors import NotApplicable
+from ..model import Prompt, black_and_white, noise
+
+_ANSWER = 8
+_SAMPLING: tuple[dict[str, Any], ...] = (
+    {"temperature": 3.0, "top_k": 100},
+    {},
+    {"temperature": 2.0, "top_k": 2},
+    {"temperature": 4.0},
+    {},
+    {"temperature": 1.0, "top_p": 0.3},
+)
+
+
+class Traffic:
+    """Makes requests that fit what one engine has compiled."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.model = engine.model
+        config = engine.vllm.vllm_config
+        self.slots = config.scheduler_config.max_num_seqs
+        prefill = engine.nxdi.context_encoding_model.neuron_config
+        decode = engine.nxdi.token_generation_model.neuron_config
+        # With prefix caching a bucket is (new tokens, cached tokens).
+        self.buckets = sorted({b[0] if isinstance(b, list) else b for b in prefill.buckets})
+        last_decode = max(b[-1] if isinstance(b, list) else b for b in decode.buckets)
+        self.longest = min(config.model_config.max_model_len, last_decode)
+        self.longest_prompt = min(
+            self.buckets[-1], engine.runner.max_prompt_length, config.model_config.max_model_len - 1
+        )
+        self.images_at_once = 0
+        if self.model.family and config.model_config.multimodal_config:
+            self.images_at_once = config.model_config.multimodal_config.get_limit_per_prompt(
+                "image"
+            )
+        self._seeds = itertools.count(1)
+
+    def words(self, count: int) -> list[int]:
+        """Words that share no prefix with any others."""
+        return self.model.words(count, next(self._seeds))
+
+    def image(self, which: int = 0) -> Any:
+        return noise(*self.image_size(which), next(self._seeds))
+
+    def image_size(self, which: int) -> tuple[int, int]:
+        if not (self.model.family and self.images_at_once):
+            raise NotApplicable("the launch allows no images")
+        sizes = self.model.family.image_sizes
+        return sizes[which % len(sizes)]
+
+    def prompt(self, number: int, length: int) -> Prompt:
+        """Where the model takes images, two prompts in three have one."""
+        if not self.images_at_once or number % 3 == 1:
+            return Prompt(self.words(min(length, self.longest_prompt)))
+        return self.model.prompt(self.words(3), self.image(number), self.words(length // 4 + 1))
+
+    def send(self, prompt: Prompt | list[int], count: int = _ANSWER, **settings: Any) -> None:
+        """What is too long for this launch is not sent: lint and the first step judge limits."""
+        length = self.model.length(prompt)
+        if length <= self.longest_prompt:
+            self.engine.add(prompt, max(1, min(count, self.longest - length)), **settings)
+
+    def fill(self, count: int) -> list[Request]:
+        """Start a request in each slot, and let all of them make two tokens."""
+        for number in range(self.slots):
+            self.send(self.prompt(number, 11 + 7 * number), count)
+        self.engine.step(self.slots + 2)
+        return list(self.engine.requests)
+
+
+def alone(traffic: Traffic) -> None:
+    for number, length in enumerate((40, 100)):
+        traffic.send(traffic.prompt(number, length), 12)
+        traffic.engine.finish()
+
+
+def mixed_lengths(traffic: Traffic) -> None:
+    lengths = itertools.cycle((23, 150, 5, 61, 2, 97))
+    for number in range(max(traffic.slots, 3)):
+        traffic.send(traffic.prompt(number, next(lengths)), 12 - 3 * (number % 3))
+
+
+def slot_reuse(traffic: Traffic) -> None:
+    """Short requests come and go beside a long one, into slots that held longer prompts."""
+    traffic.send(traffic.prompt(0, 30), 20)
+    for number in range(1, traffic.slots + 4):
+        traffic.send(traffic.prompt(number, max(90 - 12 * number, 6)), 3 + number % 4)
+
+
+def shared_prefix(traffic: Traffic) -> None:
+    room = traffic.longest_prompt - _ANSWER
+    caching = traffic.engine.vllm.vllm_config.cache_config.enable_prefix_caching
+    shared = traffic.words(room * 3 // 4 if caching else min(room // 2, 40))
+    traffic.send(shared, 1)
+    traffic.engine.finish()
+    for part, rest in ((1, 20), (0.9, 33), (0.7, 9), (0.8, room // 5), (1, 0), (0.3, 5)):
+        traffic.send(shared[: int(len(shared) * part)] + traffic.words(rest), 12 if caching else 4)
+
+
+def one_token(traffic: Traffic) -> None:
+    traffic.send(traffic.words(9))
+    traffic.send(traffic.words(1))
+
+
+def bucket_edge(traffic: Traffic) -> None:
+    """The first bucket from both sides, and every bucket filled, also by a prompt with an image."""
+    first, last = traffic.buckets[0], traffic.longest_prompt
+    edges = sorted({min(edge, last) for edge in (*traffic.buckets[:2], last)})
+    for length in sorted({first - 3, first + 1, *edges}):
+        traffic.send(traffic.words(length), 6)
+    for length in edges if traffic.images_at_once else ():
+        start = [traffic.words(2), traffic.image()]
+        rest = length - traffic.model.length(traffic.model.prompt(*start))
+        if rest > 0:
+            traffic.send(traffic.model.prompt(*start, traffic.words(rest)), 4)
+
+
+def preemption(traffic: Traffic) -> None:
+    traffic.fill(12)
+    traffic.engine.preempt()
+
+
+def abort(traffic: Traffic) -> None:
+    """One request is cancelled as it runs and one as it waits, and another takes the slot."""
+    running = traffic.fill(10)
+    traffic.send(traffic.words(9))
+    traffic.engine.abort(traffic.engine.requests[-1])
+    traffic.engine.abort(running[0])
+    traffic.engine.step()
+    traffic.send(traffic.prompt(2, 14))
+
+
+def sampling(traffic: Traffic) -> None:
+    for number, settings in enumerate(_SAMPLING):
+        traffic.send(traffic.words(8 + number), 6 + 2 * (number % 3), **settings)
+
+
+def images(traffic: Traffic) -> None:
+    traffic.image_size(0)
+    for number, count in enumerate((2, 1, 3, 1)):
+        parts = [traffic.words(2)]
+        for index in range(min(count, traffic.images_at_once)):
+            parts += [traffic.image(number + index), traffic.words(3)]
+        traffic.send(traffic.model.prompt(*parts))
+
+
+def blank_image(traffic: Traffic) -> None:
+    for number in range(2):
+        image = black_and_white(*traffic.image_size(number))
+        traffic.send(traffic.model.prompt(traffic.words(3), image, traffic.words(2)))
+
+
+# By the word in the finding's id. `alone` is first, since the rest mean nothing if it fails.
+KINDS: dict[str, Callable[[Traffic], None]] = {
+    kind.__name__.replace("_", "-"): kind
+    for kind in (
+        *(alone, mixed_lengths, slot_reuse, shared_prefix, one_token, bucket_edge),
+        *(preemption, abort, sampling, images, blank_image),
+    )
+}
+IMAGE_KINDS = ("images", "blank-image")

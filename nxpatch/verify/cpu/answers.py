@@ -1,0 +1,145 @@
+"""Will it answer right? Has the target serve traffic on a CPU, and makes findings of the result."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nxpatch.launch.model import Launch
+from nxpatch.report.errors import BadInput
+from nxpatch.report.model import Finding, indented
+from nxpatch.verify.cpu.remedies import Remedies
+from nxpatch.verify.cpu.worker import Outcome, Worker, no_verdict
+
+DEFAULT_BATCH_SIZE = 4
+LARGEST_BATCH_SIZE = 64
+LARGEST_REAL_GIB = 3
+NOT_SHOWN = Finding(
+    "cpu.not-shown",
+    "skipped",
+    "device",
+    "A CPU cannot show the compiler, the kernels, a device's numerics, or tokens at TP > 1.",
+)
+# What each kind of traffic is. A finding's id is "cpu." and the kind.
+TRAFFIC = {
+    "alone": "One request at a time",
+    "mixed-lengths": "Prompts of mixed lengths at once",
+    "slot-reuse": "Requests that take over others' slots",
+    "shared-prefix": "Prompts that share a prefix",
+    "one-token": "A prompt of one token",
+    "bucket-edge": "Prompts at the edges of buckets",
+    "preemption": "Requests that are preempted",
+    "abort": "Requests beside an aborted one",
+    "sampling": "Different sampling settings side by side",
+    "images": "Several images of several sizes",
+    "blank-image": "An image that is half black and half white",
+}
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What to serve: a model, and the words that follow it in `vllm serve`."""
+
+    model: Path | None = None  # a folder with its config.json; None for a tiny Qwen3-VL
+    flags: Sequence[str] | None = None  # None for nxpatch's own, with `batch_size`
+    real_weights: bool = False
+    batch_size: int = DEFAULT_BATCH_SIZE
+
+
+def check_answers(worker: Worker, serving: Serving) -> list[Finding]:
+    if serving.real_weights:
+        require_small_weights(serving.model)
+    outcome = worker.run("answers:check", vars(serving), name="answers")
+    if outcome.outcome == "not-applicable":
+        return [_no_twin(outcome), NOT_SHOWN]
+    if outcome.outcome != "done":
+        return [*no_verdict(outcome).findings, NOT_SHOWN]
+    return [*_Answers(worker, serving, outcome.value, outcome.log).findings(), NOT_SHOWN]
+
+
+def require_small_weights(model: Path | None) -> None:
+    """The reference and the stack each hold them in float32."""
+    files = model.glob("*.safetensors") if model else ()
+    gib = sum(path.stat().st_size for path in files if path.is_file()) / 2**30
+    if not 0 < gib <= LARGEST_REAL_GIB:
+        found = f"{gib:.1f} GiB" if gib else "none"
+        message = (
+            f"--real-weights serves up to {LARGEST_REAL_GIB} GiB of .safetensors files, "
+            f"and this model has {found}."
+        )
+        raise BadInput("usage", "--real-weights", message, "Leave it out to serve a small twin.")
+
+
+def _no_twin(outcome: Outcome) -> Finding:
+    message = f"Answers were not checked: {outcome.message}."
+    return Finding("cpu.no-twin", "skipped", "model", message, undecided=True)
+
+
+@dataclass
+class _Answers:
+    worker: Worker
+    serving: Serving
+    result: Mapping[str, Any]
+    log: Path
+
+    def findings(self) -> Iterator[Finding]:
+        yield self._served()
+        start = Outcome(log=self.log, **self.result["start"])
+        if start.outcome == "not-applicable":
+            yield _no_twin(start)
+        elif start.outcome != "done":
+            yield self._failure("start", start, "It did not start")
+        for kind, fields in self.result["traffic"].items():
+            outcome = Outcome(log=self.log, **fields)
+            if outcome.outcome == "done":
+                count = outcome.value["requests"]
+                message = f"{TRAFFIC[kind]}: {count} of {count} right."
+                yield Finding(f"cpu.{kind}", "ok", kind, message)
+            elif outcome.outcome == "not-applicable":
+                message = f"{TRAFFIC[kind]}: not sent, since {outcome.message}."
+                yield Finding(f"cpu.{kind}", "skipped", kind, message, undecided=kind == "alone")
+            else:
+                yield self._failure(kind, outcome, f"{TRAFFIC[kind]}: the engine ended")
+        if list(self.result["traffic"]) == ["alone"]:
+            message = "No other traffic was sent, since it could show nothing more."
+            yield Finding("cpu.not-sent", "skipped", "traffic", message)
+
+    def _served(self) -> Finding:
+        model_type, changes = self.result["config"]["model_type"], self.result["changes"]
+        what = f"a small {model_type} twin with random weights"
+        if self.serving.real_weights:
+            what = f"this {model_type} model with its own weights"
+        message = f"Answers are those of {what}, in float32 on one core, held against transformers."
+        if changes:
+            message += f" Changed for the CPU:{indented(changes, most=len(changes))}"
+        return Finding("cpu.served", "info", "model", message)
+
+    def _failure(self, kind: str, outcome: Outcome, crashed: str) -> Finding:
+        if outcome.outcome in ("stand-in", "killed"):
+            return no_verdict(outcome).findings[0]
+        message = f"{crashed}.\n  {outcome.message[:200]}"
+        if outcome.outcome == "fault":
+            message = f"{TRAFFIC.get(kind, crashed)}: {outcome.message}"
+        patches = self._remedies.of(f"cpu.{kind}")
+        if not patches:
+            hint = f"No bundled patch that this target lacks is known to fix it. See:\n{self.log}"
+            return Finding(f"cpu.{kind}", "error", kind, message, hint)
+        ids = [patch.id for patch in patches]
+        lines = [f"{id} is there, but outdated." for id in ids if id in self._remedies.outdated]
+        lines += [f"{one.id} changes what is compiled." for one in patches if one.manifest.graph]
+        hint = "\n".join([*lines, self.worker.target.command("apply", *ids)])
+        return Finding(f"cpu.{kind}", "error", ids[0], message, hint)
+
+    @functools.cached_property
+    def _remedies(self) -> Remedies:
+        # Rules read the model's config.json from its folder, and the built-in model has none.
+        folder = self.worker.session.log("model")
+        folder.mkdir(exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(self.result["config"]), encoding="utf-8")
+        arguments = [str(folder), *self.result["flags"]]
+        launch = Launch("serve", ["vllm", "serve"], arguments, dict(self.worker.variables))
+        return Remedies(self.worker.target, launch)
