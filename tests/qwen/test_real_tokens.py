@@ -10,7 +10,7 @@ from tests.support.cli import clean_env, nxpatch
 from tests.support.trees import install_tree
 
 BATCH, HOOK = "qwen3vl-batch", "tensor-capture-hook"
-SERVED = ("mixed", "unsorted", "alone", "bucket_edge")
+SERVED = ("mixed", "unsorted", "alone", "bucket_edge", "one_token")
 
 
 def install(venv, name, *patches):
@@ -50,7 +50,7 @@ def test_stock_08_crashes(venv):
 
 @pytest.mark.parametrize("name", ["wheel-0.8", "wheel-0.9"])
 def test_what_the_patch_leaves_still_raises_as_it_did(venv, name):
-    left = ("asynchronous", "generate_text_row_by_row", "one_token")
+    left = ("asynchronous", "generate_text_row_by_row")
     before = cpu_model.run(install(venv, name), "tokens", *left)
     assert all("error" in result for result in before.values())
     assert nxpatch("apply", BATCH, "--python", venv.root).code == 0

@@ -12,6 +12,7 @@ class NeuronConfig:
 
     def __init__(self, **settings):
         vars(self).update(settings, target=get_platform_target())
+        self.max_length = self.seq_len
 
 
 class InferenceConfig:
