@@ -6,6 +6,7 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 
 from nxpatch.commands.apply import apply
 from nxpatch.commands.check import check
+from nxpatch.commands.rehearse import rehearse
 from nxpatch.commands.revert import revert
 from nxpatch.commands.sdk import sdk
 from nxpatch.commands.status import status
@@ -23,6 +24,7 @@ __all__ = [
     "Report",
     "apply",
     "check",
+    "rehearse",
     "render_github",
     "render_json",
     "render_junit",

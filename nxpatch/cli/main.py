@@ -18,6 +18,7 @@ from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Report
 
 COMMANDS = {
+    "rehearse": "run a vLLM launch on a CPU: will it start, fit and answer right?",
     "check": "check the installed stack against the compatibility matrix",
     "list": "list the patches that can be applied",
     "show": "show what a patch is and what it would change",

@@ -25,6 +25,7 @@ ARGUMENTS = {
     "apply": ["qwen3vl-batch", "--allow-untested"],
     "revert": ["--all"],
     "new": ["mine", "--package", "neuronx-distributed-inference"],
+    "rehearse": ["--", "vllm", "serve", "some/model"],
     "lint": ["--", "vllm", "serve", "some/model"],
     "explain": [LISTING],
 }

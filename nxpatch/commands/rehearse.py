@@ -1,0 +1,145 @@
+"""Will this vLLM launch start, fit and answer right? Runs the target's own stack on a CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nxpatch.commands.shared.launches import JudgedLaunch, judge_launches
+from nxpatch.commands.shared.reporting import reporting
+from nxpatch.environment.interpreter import Target
+from nxpatch.files.text import AnyPath
+from nxpatch.logs.signatures import Signature, load_signatures
+from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.report.model import Finding, Report
+from nxpatch.verify.cpu.answers import NOT_SHOWN, Serving, check_answers
+from nxpatch.verify.cpu.rehearsal.blame import why_not
+from nxpatch.verify.cpu.rehearsal.memory import CoreMemory, about_memory
+from nxpatch.verify.cpu.rehearsal.models import find_models, find_weights
+from nxpatch.verify.cpu.rehearsal.settings import about_the_reading, settings_of
+from nxpatch.verify.cpu.rehearsal.start import Starter, about_the_start
+from nxpatch.verify.cpu.worker import (
+    DEFAULT_PLATFORM,
+    Worker,
+    cpu_worker,
+    no_verdict,
+    require_stack,
+)
+from nxpatch.verify.session import Session
+
+_ONLY_A_LISTING = Finding(
+    "rehearse.listing",
+    "skipped",
+    "--from",
+    "A listing cannot be run, so the launch was only linted.",
+    "Name a venv that has the stack, with --python.",
+    undecided=True,
+)
+
+
+@reporting("rehearse")
+def rehearse(
+    *,
+    real_weights: bool = False,
+    timeout: float | None = None,
+    logs: AnyPath | None = None,
+    ignore: Collection[str] = (),
+    strict: bool = False,
+    progress: Callable[[str], None] | None = None,
+    **inputs: Any,
+) -> Report:
+    """Lint launches, and then run each on a CPU. `inputs` are the keywords of `lint`."""
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise BadInput("usage", "--timeout", "--timeout must be a number above 0.")
+    if logs == "":
+        raise BadInput("usage", "--logs", "--logs is empty.")
+    folder = Path(os.path.abspath(os.path.expanduser(logs))) if logs else None
+    session = Session(timeout=timeout, logs=folder, on_progress=progress)
+    judged = judge_launches(**inputs)
+    findings = list(judged.findings)
+    details = [one.details | {"graphs": None, "memory": None} for one in judged.launches]
+    if judged.target is None:
+        findings.append(_ONLY_A_LISTING)
+    else:
+        signatures = load_signatures(inputs.get("matrix", ()), inputs.get("patch_dirs", ()))
+        rehearsal = _Rehearsal(judged.target, session, signatures, real_weights)
+        findings += rehearsal.of_all(judged.launches, details)
+    findings = [finding for finding in findings if finding.id != NOT_SHOWN.id]
+    return Report(
+        "rehearse",
+        findings=[*findings, NOT_SHOWN],
+        details={"launches": details, "logs": str(session.folder or "") or None},
+        sections=[f"logs: {session.folder}"] if session.folder else [],
+        strict=strict,
+    ).waiving(ignore)
+
+
+@dataclass
+class _Rehearsal:
+    """Takes launches through the three steps. Those with the same variables share one import."""
+
+    target: Target
+    session: Session
+    signatures: Sequence[Signature]
+    real_weights: bool
+    _running: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _workers: dict[str, Worker] = field(default_factory=dict)
+
+    def of_all(
+        self, launches: Sequence[JudgedLaunch], details: Sequence[dict[str, Any]]
+    ) -> Iterator[Finding]:
+        try:
+            require_stack(self.target)
+        except CannotTell as stop:
+            yield from stop.findings
+            return
+        with self._running:
+            for number, (launch, detail) in enumerate(zip(launches, details, strict=True), 1):
+                name = f"start-{number}" if len(launches) > 1 else "start"
+                try:
+                    for finding in self._steps(launch, detail, name):
+                        yield from launch.labelled([finding])
+                except CannotTell as stop:
+                    yield from launch.labelled(stop.findings)
+                    if not self.session.remaining():
+                        return
+
+    def _steps(self, judged: JudgedLaunch, detail: dict[str, Any], name: str) -> Iterator[Finding]:
+        launch, instance = settings_of(judged.verdict.parsed), judged.host.instance
+        yield from about_the_reading(judged.verdict.parsed)
+        folders = find_models(launch, self.target, self.session)
+        worker = self._worker(instance.family if instance else DEFAULT_PLATFORM, launch.environment)
+        starter = Starter(worker, launch, folders, instance, name)
+        self.session.progress(f"starting {launch.model} with no weights")
+        start = starter.start()
+        if start.outcome not in ("done", "crash"):
+            raise no_verdict(start)
+        if start.outcome == "crash":
+            yield why_not(start, starter, self.signatures)
+            message = "Memory and answers were not checked, because the launch did not start."
+            raise CannotTell("rehearse.not-run", "launch", message)
+        models = start.value["models"]
+        detail["graphs"] = {tag: sizes for one in models for tag, sizes in one["graphs"].items()}
+        detail["memory"] = CoreMemory.of(start.value).details(instance)
+        yield from about_the_start(start.value, launch)
+        yield about_memory(start.value, starter)
+        model = folders[launch.model]
+        if self.real_weights:
+            built = sum(one["weights"] * one["tp_degree"] for one in models)
+            model = find_weights(launch, self.target, self.session, built)
+        yield from check_answers(worker, Serving(Path(model), launch.words, self.real_weights))
+
+    def _worker(self, platform: str, variables: dict[str, str]) -> Worker:
+        """Only one runs at a time, since each holds the whole stack in memory."""
+        key = repr((platform, variables))
+        if key not in self._workers:
+            self._running.close()
+            self._workers.clear()
+            worker = cpu_worker(self.target, self.session, platform=platform, env=variables)
+            self._workers[key] = self._running.enter_context(worker)
+        return self._workers[key]

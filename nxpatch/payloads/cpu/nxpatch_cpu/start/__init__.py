@@ -1,0 +1,80 @@
+"""Will it start? The real launch, at its real size, as far as the compiler and with no weights."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import ours
+from ..standins import device
+from . import arguments, images, limits
+from .weightless import Weightless
+
+
+def check(
+    *,
+    words: Sequence[str],
+    folders: Mapping[str, str],
+    cwd: str,
+    artifacts: str | None,
+    host_gib: int | None = None,
+    unset: Sequence[str] = (),
+) -> dict[str, Any]:
+    """`words` follow `vllm serve`. `folders` has the folder of each model that they name."""
+    for name in unset:
+        del os.environ[name]
+    # vLLM notes there what it learnt from importing a model's class, which saves later jobs time.
+    os.environ["VLLM_CACHE_ROOT"] = os.path.join(tempfile.gettempdir(), "vllm")
+    device.free_bytes = 2**50  # whether it fits is judged from the modules
+    _set_host_memory(host_gib or 2**20)
+    with ours("NxDI could not be made to run without weights"):
+        weightless = Weightless(Path(artifacts) if artifacts else None)
+    limits.write_only_scratch()
+    os.chdir(cwd)
+    with limits.own_failures():
+        settings, left_out = arguments.read(words, folders)
+        config, application = _start(settings)
+        compiled = bool(weightless.models)
+        if not compiled:
+            weightless.measure(application)
+    with ours("the started model could not be described"):
+        return {
+            "architecture": config.model_config.architectures[0],
+            "max_num_seqs": config.scheduler_config.max_num_seqs,
+            "max_model_len": config.model_config.max_model_len,
+            "blocks": application.neuron_config.is_block_kv_layout
+            and settings.num_gpu_blocks_override,
+            "compiles": compiled,
+            "models": weightless.models,
+            "images": images.limits(config.model_config, application),
+            "tokenizer": not settings.skip_tokenizer_init,
+            "left_out": left_out,
+        }
+
+
+def _set_host_memory(gib: int) -> None:
+    """vLLM holds --swap-space, times the TP degree, against the memory of the host that serves."""
+    psutil: Any = importlib.import_module("psutil")
+    memory = psutil.virtual_memory()._replace(total=gib * 2**30)
+    psutil.virtual_memory = lambda: memory
+
+
+def _start(settings: Any) -> tuple[Any, Any]:
+    """vLLM's start, less its scheduler and its server, which are what open sockets."""
+    from vllm.tokenizers import cached_tokenizer_from_config
+    from vllm.usage.usage_lib import UsageContext
+    from vllm.v1.engine.core import EngineCore
+    from vllm.v1.executor import Executor
+
+    if not Path(settings.tokenizer or settings.model, "tokenizer_config.json").exists():
+        settings.skip_tokenizer_init = True
+    config = settings.create_engine_config(UsageContext.OPENAI_API_SERVER)
+    cached_tokenizer_from_config(config.model_config)
+    core = object.__new__(EngineCore)
+    core.model_executor = Executor.get_class(config)(config)
+    core._initialize_kv_caches(config)
+    return config, core.model_executor.driver_worker.worker.model_runner.model.model

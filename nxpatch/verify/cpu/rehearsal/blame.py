@@ -1,0 +1,124 @@
+"""Says why a launch does not start. It finds the setting to blame by starting without it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nxpatch.logs.causes import findings_for
+from nxpatch.logs.scan import scan
+from nxpatch.logs.signatures import Signature
+from nxpatch.report.model import Finding
+from nxpatch.verify.cpu.rehearsal.settings import TP, Setting
+from nxpatch.verify.cpu.rehearsal.start import Starter
+from nxpatch.verify.cpu.worker import Outcome
+
+_MOST_TRIALS = 24
+# Subjects that a search can better, and what to blame if it finds nothing.
+_TOO_VAGUE = {"": "--model", "vllm": "--model", "override_neuron_config": "override_neuron_config"}
+_PATH = re.compile(r"[\w.~-]*(?:/[\w.-]+)+/?|[\w-]+\.(?:jinja|json)\b")
+
+
+def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) -> Finding:
+    """The first failure in the words of `explain`, if it knows it, and else in the stack's own."""
+    said = failed.message.partition(" [type=")[0]  # pydantic goes on to list every argument
+    log = f"The log is:\n{failed.log}"
+    message = f"The start would end with {said}"
+    finding = Finding("rehearse.start", "error", "", message)
+    known = findings_for(scan([failed.traceback.encode()], signatures))
+    if cause := next((one for one in known if one.level == "error"), None):
+        explained = re.sub(r"\n  line \d+: .*", "", cause.message)
+        finding = replace(cause, message=f"{explained}\n{message}")
+    elif path := _missing_path(failed, starter):
+        message = f"The start needs {path}, which is not here. It ends with {said}"
+        hint = f"Rehearse where the launch's files are. {log}"
+        subject = next((one.name for one in _settings(starter) if path in str(one.value)), path)
+        return Finding("rehearse.no-file", "skipped", subject, message, hint, undecided=True)
+    if finding.subject not in _TOO_VAGUE:
+        return replace(finding, hint=f"{finding.hint}\n{log}".lstrip())
+    if setting := _Search(failed, said, starter).culprit():
+        inside = f" in {setting.inside[-1]}" if setting.inside else ""
+        hint = f"It starts without {setting.name}{inside}. {log}"
+        return replace(finding, subject=setting.name, hint=hint)
+    return replace(finding, subject=_named(said, starter) or _TOO_VAGUE[finding.subject], hint=log)
+
+
+def _settings(starter: Starter) -> list[Setting]:
+    """Much else that is wrong is harmless on one core, so the TP degree is the last suspect."""
+    launch = starter.launch
+    flags = sorted(launch.flags, key=lambda flag: flag.name == TP)
+    return list(dict.fromkeys([*launch.keys, *launch.variables, *flags]))
+
+
+def _mentions(text: str, name: str) -> bool:
+    spellings = re.escape(name.lstrip("-").replace("-", "_")).replace("_", "[-_ ]")
+    return bool(re.search(rf"(?<![a-z_]){spellings}(?![a-z_])", text, re.IGNORECASE))
+
+
+def _quotes(text: str, value: object) -> bool:
+    """A flag's value is the last of its words."""
+    word = value[-1] if isinstance(value, list) and value else value
+    return isinstance(word, str) and word[:1].isalpha() and _mentions(text, word)
+
+
+class _Search:
+    """Takes out groups of settings. Where the failure stays the same, all of them are innocent."""
+
+    def __init__(self, failed: Outcome, said: str, starter: Starter) -> None:
+        self._failed, self._said, self._starter = failed, said, starter
+        self._tried: dict[tuple[Setting, ...], Outcome] = {}
+
+    def culprit(self) -> Setting | None:
+        settings = _settings(self._starter)
+        last_lines = "\n".join(self._failed.traceback.splitlines()[-4:])
+        named = [one for one in settings if _mentions(self._said, one.name)]
+        named += [one for one in settings if _quotes(self._said, one.value)]
+        named += [one for one in settings if one.inside and _mentions(last_lines, one.name)]
+        keys = [one for one in settings if one in self._starter.launch.keys]
+        groups = [*([one] for one in named), keys, [one for one in settings if one not in keys]]
+        return next(filter(None, map(self._among, groups)), None)
+
+    def _among(self, group: Sequence[Setting]) -> Setting | None:
+        if not group or (tuple(group) not in self._tried and len(self._tried) >= _MOST_TRIALS):
+            return None
+        if tuple(group) not in self._tried:
+            self._starter.worker.session.progress("finding the setting that stops the start")
+            self._tried[tuple(group)] = self._starter.start(self._starter.launch.without(group))
+        outcome = self._tried[tuple(group)]
+        if len(group) == 1:
+            return group[0] if outcome.outcome == "done" else None
+        if outcome.message == self._failed.message:
+            return None
+        half = len(group) // 2
+        return self._among(group[:half]) or self._among(group[half:])
+
+
+def _named(said: str, starter: Starter) -> str:
+    """No one setting cures it, so blame what the error names: a setting, or a key of the model."""
+    absent = [flag for flag in starter.launch.all_flags if "-" in flag[2:]]
+    for name in [*(setting.name for setting in _settings(starter)), *absent]:
+        if _mentions(said, name):
+            return name
+    try:
+        config = json.loads(Path(starter.folders[starter.launch.model], "config.json").read_bytes())
+        keys = [(key, value) for key, value in config.items() if "_" in key and key != "model_type"]
+    except (OSError, ValueError, AttributeError):
+        keys = []
+    for key, value in keys:
+        if _mentions(said, key) or _quotes(said, value):
+            return str(key)
+    return ""
+
+
+def _missing_path(failed: Outcome, starter: Starter) -> str:
+    """A file that only the serving host has says nothing about the launch."""
+    given = " ".join(starter.launch.words)
+    for path in _PATH.findall(failed.message):
+        asked_for = path in given or failed.message.startswith("FileNotFoundError")
+        if asked_for and not os.path.exists(starter.launch.path(path)):
+            return str(path)
+    return ""

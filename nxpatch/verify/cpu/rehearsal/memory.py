@@ -1,0 +1,148 @@
+"""Will it fit? Holds one core's weights and KV cache against the instance's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nxpatch.environment.instances import Instance, find_instance
+from nxpatch.files.bundled import bundled
+from nxpatch.files.toml import read_toml
+from nxpatch.report.model import Finding
+from nxpatch.verify.cpu.rehearsal.settings import TP
+from nxpatch.verify.cpu.rehearsal.start import Starter
+
+_GIB = 2**30
+_SCRATCH = "The compiler's scratch memory and the graphs' own code are not counted."
+# Advice leaves room for what is not counted.
+_ADVISED_SHARE = 0.9
+_SHORTEST_ADVISED = 512
+
+
+@dataclass(frozen=True)
+class CoreMemory:
+    """The bytes that a started model keeps on each logical NeuronCore."""
+
+    weights: int
+    kv_cache: int
+    cores: int
+    lnc: int
+
+    @classmethod
+    def of(cls, started: Mapping[str, Any]) -> CoreMemory:
+        models = started["models"]
+        return cls(
+            sum(model["weights"] for model in models),
+            sum(model["kv_cache"] for model in models),
+            max(model["cores"] for model in models),
+            models[0]["lnc"],
+        )
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv_cache
+
+    def details(self, instance: Instance | None) -> dict[str, int | None]:
+        return {"weights": self.weights, "kv_cache": self.kv_cache, "core": self.room_on(instance)}
+
+    def room_on(self, instance: Instance | None) -> int | None:
+        """A logical core's bytes. At LNC 1, two of Trainium2's cores share one bank of memory."""
+        size = next((one for one in _sizes() if instance and one.family == instance.family), None)
+        if not (size and size.device_gib and size.cores):
+            return None
+        per_bank = max(size.lnc)
+        sharing = min(self.cores, max(1, per_bank // self.lnc))
+        return size.device_gib * _GIB * per_bank // size.cores // sharing
+
+
+def about_memory(started: Mapping[str, Any], starter: Starter) -> Finding:
+    need, instance = CoreMemory.of(started), starter.instance
+    room = need.room_on(instance)
+    parts = f"{_gib(need.weights)} of weights and {_gib(need.kv_cache)} of KV cache"
+    if not (instance and room):
+        why = f"the memory of {instance.name}" if instance else "the instance type"
+        message = f"Each core would hold {parts}, but {why} is not known."
+        hint = "" if instance else "Name it with --instance."
+        return Finding("rehearse.memory", "skipped", "--instance", message, hint, undecided=True)
+    if need.total <= room:
+        message = f"Each core holds {parts}, of {_gib(room)} on {instance.name}. {_SCRATCH}"
+        return Finding("rehearse.memory", "ok", "memory", message)
+    message = f"Each core needs {parts}, but has {_gib(room)} on {instance.name}. {_SCRATCH}"
+    smaller = list(_smaller_caches(started, need, room))
+    ways = [text for _, text in smaller]
+    ways += [*_more_cores(started, starter, instance, room), *_larger_cores(need, instance)]
+    hint = "\n".join(ways) or "Choose a smaller model, or quantize this one."
+    subject = smaller[0][0] if smaller else TP if need.weights > room else "--max-model-len"
+    return Finding("rehearse.memory", "error", subject, message, hint)
+
+
+def _smaller_caches(
+    started: Mapping[str, Any], need: CoreMemory, room: int
+) -> Iterator[tuple[str, str]]:
+    """The cache grows in step with the batch and the length, or with a pool of a given size."""
+    share = (room * _ADVISED_SHARE - need.weights) / max(need.kv_cache, 1)
+    batch, length = started["max_num_seqs"], started["max_model_len"]
+    if not started["compiles"] or share <= 0:
+        return
+    if blocks := started["blocks"]:
+        flag = "--num-gpu-blocks-override"
+        yield (
+            flag,
+            f"It would fit with {flag} {int(blocks * share)}, and a batch that needs no more.",
+        )
+        return
+    if batch * share >= 1:
+        yield "--max-num-seqs", f"It would fit with --max-num-seqs {int(batch * share)}."
+    if shorter := int(length * share) // _SHORTEST_ADVISED * _SHORTEST_ADVISED:
+        yield "--max-model-len", f"It would fit with --max-model-len {shorter}."
+
+
+def _more_cores(
+    started: Mapping[str, Any], starter: Starter, instance: Instance, room: int
+) -> Iterator[str]:
+    """Heads are padded and copied as the degree grows, so the model is built again to be sure."""
+    need, now = CoreMemory.of(started), started["models"][0]["tp_degree"]
+    sizes = {
+        one.name: one.cores // need.lnc
+        for one in sorted(
+            _sizes(), key=lambda one: (one.cores, one != instance, -(one.host_gib or 0))
+        )
+        if one.family == instance.family and one.cores
+    }
+    # Every family runs these degrees, and one over all of an instance's cores.
+    for degree in sorted({2, 8, 32, *sizes.values()}):
+        names = [name for name, cores in sizes.items() if cores >= degree]
+        if not names or degree <= now or need.total * now / degree > room:
+            continue
+        starter.worker.session.progress(f"trying whether it fits at TP {degree}")
+        trial = starter.start(starter.launch.at_tp(now, degree))
+        if (
+            trial.outcome == "done"
+            and (then := CoreMemory.of(trial.value)).total <= room * _ADVISED_SHARE
+        ):
+            place = instance.name if instance.name in names else names[0]
+            yield f"It would fit with {TP} {degree} on {place}, at {_gib(then.total)} a core."
+            return
+
+
+def _larger_cores(need: CoreMemory, instance: Instance) -> Iterator[str]:
+    for other in sorted(_sizes(), key=lambda one: one.cores or 0):
+        there = CoreMemory(need.weights, need.kv_cache, need.cores, other.default_lnc)
+        room = there.room_on(other) or 0
+        enough = (other.cores or 0) >= need.cores * other.default_lnc
+        if other.family != instance.family and enough and need.total <= room * _ADVISED_SHARE:
+            yield f"It would fit as it is on {other.name}, which has {_gib(room)} a core."
+            return
+
+
+def _sizes() -> list[Instance]:
+    return [find_instance(name) for name in read_toml(bundled("data/instances.toml"))["size"]]
+
+
+def _gib(count: int) -> str:
+    return (
+        f"{count / _GIB:.1f}".removesuffix(".0") + " GiB"
+        if count >= _GIB / 10
+        else f"{count / 2**20:.0f} MiB"
+    )

@@ -1,0 +1,72 @@
+"""Finds the folder of each model that a launch names, on disk or by its hub id."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from nxpatch.environment.interpreter import Target
+from nxpatch.files.cache import cache_folder
+from nxpatch.report.errors import BadInput, CannotTell
+from nxpatch.verify.cpu.answers import LARGEST_REAL_GIB
+from nxpatch.verify.cpu.rehearsal.settings import LaunchSettings
+from nxpatch.verify.payload import run_payload
+from nxpatch.verify.process import ProcessFailed
+from nxpatch.verify.session import Session
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_NOT_HERE = "Put the model's config.json there, which is all that it needs, or give a hub id."
+
+
+def find_models(launch: LaunchSettings, target: Target, session: Session) -> dict[str, str]:
+    """Each name's folder. Raises CannotTell for one that cannot be had here."""
+    folders = {}
+    for name in dict.fromkeys([launch.model, *launch.other_models]):
+        if os.path.isdir(launch.path(name)):
+            folders[name] = launch.path(name)
+        elif _HUB_ID.fullmatch(name):
+            folders[name] = _from_hub(name, launch, target, session, weights=False)
+        else:
+            raise _missing(f"{name} is not a folder here.", _NOT_HERE)
+    if not any(Path(folder, "config.json").exists() for folder in folders.values()):
+        raise _missing(f"{launch.model} has no config.json here.", _NOT_HERE)
+    return folders
+
+
+def find_weights(launch: LaunchSettings, target: Target, session: Session, built: int) -> str:
+    """The model's folder with its weights. `built` is their bytes on all cores, copies and all."""
+    if os.path.isdir(launch.path(launch.model)):
+        return launch.path(launch.model)
+    if built > 2 * LARGEST_REAL_GIB * 2**30:
+        message = f"--real-weights serves up to {LARGEST_REAL_GIB} GiB, and this model is larger."
+        raise BadInput("usage", "--real-weights", message, "Leave it out to serve a small twin.")
+    return _from_hub(launch.model, launch, target, session, weights=True)
+
+
+def _from_hub(
+    name: str, launch: LaunchSettings, target: Target, session: Session, *, weights: bool
+) -> str:
+    session.progress(f"finding the files of {name}")
+    hub = dict(launch.hub)
+    home = hub.pop("HF_HOME", "")
+    cache = hub.pop("HF_HUB_CACHE", "") or (home and os.path.join(home, "hub"))
+    request = {
+        "repository": name,
+        "revision": launch.revision if name == launch.model else None,
+        "weights": weights,
+        "cache": launch.path(cache) if cache else None,
+        "downloads": str(cache_folder() / "models"),
+    }
+    try:
+        result = run_payload(target, session, "find_model.py", request, name="model", env=hub)
+    except ProcessFailed as failure:
+        result = {"error": f"see {failure.log}"}
+    if "folder" in result:
+        return str(result["folder"])
+    message = f"{name} is not a folder here, and did not come from the hub:\n  {result['error']}"
+    raise _missing(message, "A gated model needs HF_TOKEN. A folder with its config.json will do.")
+
+
+def _missing(message: str, hint: str) -> CannotTell:
+    return CannotTell("rehearse.no-model", "--model", message, hint)

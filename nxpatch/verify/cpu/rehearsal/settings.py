@@ -1,0 +1,181 @@
+"""What a rehearsal takes from a launch, and that launch with single settings changed."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nxpatch.launch.vllm.parser import ParsedLaunch
+from nxpatch.launch.words import shown, unknown_in
+from nxpatch.report.errors import CannotTell
+from nxpatch.report.model import Finding
+
+ARTIFACTS = "NEURON_COMPILED_ARTIFACTS"
+TP = "--tensor-parallel-size"
+_ADDITIONAL = "--additional-config"
+# The variables that decide what vLLM, the plugin and NxDI build. No other is passed on, because it
+# might load code (PYTHONPATH, LD_PRELOAD), or name a file to write or an address.
+_VARIABLES = (
+    "DISABLE_NEURON_CUSTOM_SCHEDULER",
+    "LOCAL_WORLD_SIZE",
+    "NEURON_COMBINE_KV_ALLOCATIONS",
+    "NEURON_LOGICAL_NC_CONFIG",
+    "NEURON_ON_DEVICE_SAMPLING_DISABLED",
+    "NEURON_RT_NUM_CORES",
+    "NEURON_RT_VIRTUAL_CORE_SIZE",
+    "NEURON_RT_VISIBLE_CORES",
+    "UNSAFE_FP8FNCAST",
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING",
+    "VLLM_NEURON_FRAMEWORK",
+    "VLLM_USE_V1",
+    "XLA_HANDLE_SPECIAL_SCALAR",
+)
+_HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN")
+# Whatever their values are, the model is built the same.
+_ONLY_THE_SERVER = ("--api-key", "--host", "--port", "--served-model-name", "--uds")
+_TABLES = ("override_neuron_config", "text_neuron_config", "vision_neuron_config")
+_COUNTS_OF_CORES = ("tp_degree", "world_size", "local_ranks_size")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One thing that a launch sets: a flag, a variable or a key of --additional-config."""
+
+    name: str
+    value: Any = field(default=None, compare=False)
+    inside: tuple[str, ...] = ()  # the tables around a key
+
+
+@dataclass(frozen=True)
+class LaunchSettings:
+    """The parts of a launch that are rehearsed."""
+
+    model: str
+    flags: Sequence[Setting]  # each with its words, as typed
+    keys: Sequence[Setting] = ()
+    variables: Sequence[Setting] = ()  # with the artifacts' folder
+    hub: Mapping[str, str] = field(default_factory=dict)  # variables for finding a model
+    other_models: Sequence[str] = ()  # a draft, a tokenizer or a config from somewhere else
+    revision: str | None = None
+    cwd: str = ""  # where its relative paths start
+    all_flags: Collection[str] = ()  # that this vLLM has
+
+    @property
+    def words(self) -> list[str]:
+        """What follows `vllm serve MODEL`."""
+        words = [word for flag in self.flags for word in flag.value]
+        config: dict[str, Any] = {}
+        for key in self.keys:
+            table = config
+            for name in key.inside:
+                table = table.setdefault(name, {})
+            table[key.name] = dict(key.value) if isinstance(key.value, dict) else key.value
+        return [*words, _ADDITIONAL, json.dumps(config)] if config else words
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables to set. The artifacts are only ever read, so theirs is not one."""
+        return {one.name: one.value for one in self.variables if one.name != ARTIFACTS}
+
+    @property
+    def artifacts(self) -> str | None:
+        return next((self.path(one.value) for one in self.variables if one.name == ARTIFACTS), None)
+
+    def path(self, given: str) -> str:
+        return os.path.abspath(os.path.join(self.cwd, os.path.expanduser(given)))
+
+    def without(self, settings: Collection[Setting]) -> LaunchSettings:
+        def rest(group: Sequence[Setting]) -> list[Setting]:
+            return [one for one in group if one not in settings]
+
+        return replace(
+            self, flags=rest(self.flags), keys=rest(self.keys), variables=rest(self.variables)
+        )
+
+    def at_tp(self, old: int, new: int) -> LaunchSettings:
+        """This launch, compiled afresh for another TP degree."""
+        rest = self.without([Setting(TP), Setting(ARTIFACTS)])
+        keys = [
+            replace(key, value=new) if key.name in _COUNTS_OF_CORES and key.value == old else key
+            for key in self.keys
+        ]
+        return replace(rest, flags=[*rest.flags, Setting(TP, [TP, str(new)])], keys=keys)
+
+
+def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
+    """Raises CannotTell where too little of the launch is known to build its model."""
+    launch, values = parsed.launch, parsed.values
+    if reason := _why_not(parsed):
+        hint = "Give the whole command, with every value written out."
+        raise _not_rehearsed(reason, hint)
+    if parsed.refusals:
+        raise _not_rehearsed("vLLM's parser would refuse it", "Mend that, and rehearse again.")
+    config = values.get(_ADDITIONAL)
+    taken_apart = ("", "--model", *([_ADDITIONAL] if isinstance(config, dict) else []))
+    draft = values.get("--speculative-config")
+    others = [values.get("--tokenizer"), values.get("--hf-config-path")]
+    others.append(draft.get("model") if isinstance(draft, dict) else None)
+    known = {name: value for name, value in launch.variables.items() if not unknown_in(value)}
+    model = values["model"]
+    beside_file = not os.path.exists(model) and os.path.exists(os.path.join(launch.folder, model))
+    return LaunchSettings(
+        model,
+        [
+            Setting(option.name, option.words)
+            for option in parsed.options
+            if option.name not in taken_apart and not any(map(unknown_in, option.words))
+        ],
+        list(_keys(config)) if isinstance(config, dict) else [],
+        [Setting(name, known[name]) for name in (*_VARIABLES, ARTIFACTS) if known.get(name)],
+        {name: known[name] for name in _HUB_VARIABLES if name in known},
+        [name for name in others if isinstance(name, str) and name not in ("ngram", "[ngram]")],
+        values.get("--revision"),
+        os.path.abspath(launch.folder if beside_file else ""),
+        parsed.table.flags.keys(),
+    )
+
+
+def about_the_reading(parsed: ParsedLaunch) -> Iterator[Finding]:
+    """What a rehearsal of this launch does not know, or does not pass on."""
+    launch = parsed.launch
+    unknown = [unknown_in(word) for word in parsed.arguments]
+    for doubt in dict.fromkeys(filter(None, [*unknown, launch.more_variables])):
+        message = f"The launch is rehearsed as far as it is known, but {doubt.reason}."
+        hint = "Give the command with every value and variable written out."
+        yield Finding("rehearse.partial", "skipped", "launch", message, hint, undecided=True)
+    if names := sorted(launch.variables.keys() - {*_VARIABLES, *_HUB_VARIABLES, ARTIFACTS}):
+        message = f"These variables were not passed on: {', '.join(names)}."
+        yield Finding("rehearse.variables-left-out", "skipped", names[0], message)
+    if launch.elsewhere:
+        message = "The launch runs in a container or on another host, but this target was used."
+        hint = "Rehearse inside that image, unless its packages are the same."
+        yield Finding("rehearse.elsewhere", "skipped", "launch", message, hint)
+
+
+def _why_not(parsed: ParsedLaunch) -> str:
+    if parsed.launch.entry == "fragment":
+        return "it is only part of a launch"
+    words = [
+        *(word for one in parsed.options if one.name not in _ONLY_THE_SERVER for word in one.words),
+        *(parsed.launch.variables.get(name, "") for name in (*_VARIABLES, ARTIFACTS)),
+    ]
+    if unknown := parsed.hidden or next(filter(None, map(unknown_in, words)), None):
+        return shown(unknown.reason)
+    return "" if isinstance(parsed.values["model"], str) else "it names no model"
+
+
+def _not_rehearsed(reason: str, hint: str) -> CannotTell:
+    message = f"The launch was not rehearsed, because {reason}."
+    return CannotTell("rehearse.not-run", "launch", message, hint)
+
+
+def _keys(table: Mapping[str, Any], inside: tuple[str, ...] = ()) -> Iterator[Setting]:
+    for name, value in table.items():
+        if name in _TABLES and isinstance(value, dict) and value:
+            yield from _keys(value, (*inside, name))
+        else:
+            yield Setting(name, value, inside)

@@ -1,0 +1,118 @@
+"""Will it start? Runs the launch up to the compiler, and says what would be compiled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nxpatch.environment.artifacts import read_artifacts
+from nxpatch.environment.instances import Instance
+from nxpatch.report.model import Finding, indented
+from nxpatch.verify.cpu.rehearsal.settings import ARTIFACTS, LaunchSettings
+from nxpatch.verify.cpu.worker import Outcome, Worker
+
+_MOST_BUCKETS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Starter:
+    """Starts one launch in a worker, as it is or with some settings changed."""
+
+    worker: Worker
+    launch: LaunchSettings
+    folders: Mapping[str, str]
+    instance: Instance | None
+    log_name: str
+
+    def start(self, changed: LaunchSettings | None = None) -> Outcome:
+        launch = changed or self.launch
+        request = {
+            "words": [launch.model, *launch.words],
+            "folders": self.folders,
+            "cwd": launch.cwd,
+            "artifacts": launch.artifacts,
+            "host_gib": self.instance.host_gib if self.instance else None,
+            "unset": sorted(self.launch.environment.keys() - launch.environment.keys()),
+        }
+        name = f"{self.log_name}-changed" if changed else self.log_name
+        return self.worker.run("start:check", request, name=name)
+
+
+def about_the_start(started: Mapping[str, Any], launch: LaunchSettings) -> Iterator[Finding]:
+    """`started` is the value of a start that went well."""
+    graphs = {tag: sizes for model in started["models"] for tag, sizes in model["graphs"].items()}
+    verb = "compile" if started["compiles"] else "load"
+    message = (
+        f"{started['architecture']} starts at TP {started['models'][0]['tp_degree']}, "
+        f"and would {verb} {sum(map(len, graphs.values()))} graphs:"
+    ) + indented([f"{tag}: {_buckets(sizes)}" for tag, sizes in graphs.items()])
+    yield Finding("rehearse.start", "ok", "start", message)
+    if launch.artifacts:
+        yield _about_artifacts(launch.artifacts, compiles=started["compiles"])
+    if started["images"]:
+        yield from _about_images(started["max_model_len"], **started["images"])
+    stops = {tag: why for model in started["models"] for tag, why in model["cut_short"].items()}
+    if stops:
+        message = "These graphs were built, but their shapes could not be followed to the end:"
+        message += indented([f"{tag}: {why[:120]}" for tag, why in stops.items()])
+        yield Finding("rehearse.tracing", "skipped", next(iter(stops)), message)
+    if flags := started["left_out"]:
+        message = f"These flags were parsed, but not acted on: {', '.join(flags)}."
+        yield Finding("rehearse.flags-left-out", "skipped", flags[0], message)
+    if not started["tokenizer"]:
+        message = "No tokenizer was loaded: the model's folder has none, or the launch skips it."
+        yield Finding("rehearse.tokenizer", "skipped", "--model", message)
+
+
+def _buckets(sizes: Sequence[Any]) -> str:
+    """A bucket is a length, or a pair such as new tokens and cached ones."""
+    names = ["x".join(map(str, size)) if isinstance(size, list) else str(size) for size in sizes]
+    if len(names) > _MOST_BUCKETS_SHOWN:
+        return f"{len(names)} buckets, from {names[0]} to {names[-1]}"
+    return ", ".join(names)
+
+
+def _about_artifacts(folder: str, *, compiles: bool) -> Finding:
+    if not compiles:
+        message = f"The artifacts in {folder} would be loaded, with the settings saved in them."
+        return Finding("rehearse.artifacts", "info", ARTIFACTS, message)
+    if not read_artifacts(folder).exists:
+        message = f"{folder} holds no artifacts here, so the model would be compiled into it."
+        return Finding("rehearse.artifacts", "info", ARTIFACTS, message)
+    message = f"The plugin would not load what is in {folder}, and would compile over it."
+    hint = 'The log of the start has its reason, before "Unable to find precompiled artifacts".'
+    return Finding("rehearse.recompile", "warning", ARTIFACTS, message, hint)
+
+
+def _about_images(
+    max_model_len: int,
+    *,
+    largest_bucket: int,
+    patch_size: int,
+    patches_per_token: int,
+    most_pixels: int | None,
+    most_images: int,
+) -> Iterator[Finding]:
+    """The encoder takes all of a request's images at once. vLLM refuses only too many tokens."""
+    pixels = largest_bucket * patch_size**2
+    per_image = most_pixels or math.inf
+    if not most_images or max_model_len * patches_per_token <= largest_bucket:
+        return
+    if per_image * most_images <= pixels:
+        return
+    count = max(1, int(pixels // per_image))
+    limits = f"--limit-mm-per-prompt '{{\"image\": {count}}}'"
+    if per_image > pixels:
+        subject, what = "--mm-processor-kwargs", f"An image of over {pixels:,} pixels makes"
+        sizes = f'{{"min_pixels": {min(pixels, 65536)}, "max_pixels": {pixels}}}'
+        limits = f"--mm-processor-kwargs '{sizes}' {limits}"
+    else:
+        subject, what = "--limit-mm-per-prompt", f"{count + 1} images in one request can make"
+    message = (
+        f"{what} more patches than the largest vision bucket, {largest_bucket}. "
+        "That ends the engine for everyone."
+    )
+    hint = f"Add a larger vision bucket, or keep a request's images inside this one:\n{limits}"
+    yield Finding("rehearse.image-too-large", "warning", subject, message, hint)

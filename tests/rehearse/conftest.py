@@ -1,0 +1,58 @@
+import contextlib
+
+import pytest
+
+from nxpatch import api
+from nxpatch.commands import rehearse as command
+from tests.rehearse.models import write_models
+from tests.support.cli import ROOT
+from tests.support.cpu_stack import real_stack
+
+
+class Stage:
+    """A patched real stack and a folder of models. Rehearsals share a worker while they can."""
+
+    def __init__(self, root, tree):
+        self.tree = tree
+        self.venv = real_stack(root / "venv", tree)
+        self.models = write_models(root / "models")
+        self.logs = root / "logs"
+        self.running = contextlib.ExitStack()
+        self._workers = {}
+        self._start_worker = command.cpu_worker
+        for patch in sorted((ROOT / "patches").iterdir()):
+            api.apply(patch.name, python=self.venv.python)  # those that fit this SDK
+
+    @contextlib.contextmanager
+    def _worker(self, target, session, **settings):
+        if repr(settings) not in self._workers:
+            self.running.close()
+            started = self._start_worker(target, session, **settings)
+            self._workers = {repr(settings): self.running.enter_context(started)}
+        self._workers[repr(settings)].session = session
+        yield self._workers[repr(settings)]
+
+    def rehearse(self, script, instance, *, answers=True, **options):
+        (self.models / "serve.sh").write_text(script + "\n")
+        with pytest.MonkeyPatch.context() as patched:
+            patched.chdir(self.models)
+            patched.setattr(command, "cpu_worker", self._worker)
+            if not answers:
+                patched.setattr(command, "check_answers", lambda *_: [])
+            report = api.rehearse(
+                file="serve.sh",
+                python=self.venv.python,
+                instance=instance,
+                logs=self.logs,
+                environ={},
+                **options,
+            )
+        print(api.render_text(report))
+        return report
+
+
+@pytest.fixture(scope="session", params=["wheel-0.8", "wheel-0.9"])
+def stage(request, tmp_path_factory):
+    stage = Stage(tmp_path_factory.mktemp("rehearse"), request.param)
+    with stage.running:
+        yield stage
