@@ -246,6 +246,11 @@ class LaunchFacts:
         return self.model_type if isinstance(self.model_type, Unknown) else False
 
     @fact(NUMBER)
+    def width_per_head(self) -> Any:
+        sizes = (self.get(f"model.config.{key}") for key in ("hidden_size", "num_attention_heads"))
+        return _worked_out(lambda width, heads: width // heads, *sizes)
+
+    @fact(NUMBER)
     def weights_gib(self) -> Any:
         return self.host.weights_gib(self.model)
 
