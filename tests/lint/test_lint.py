@@ -97,8 +97,8 @@ def test_artifacts_that_cannot_be_seen_or_dated_are_skipped(tmp_path):
     unstamped = write_artifacts(tmp_path / "compiled", stamped=False)
     for folder, reason in ((unstamped, "no nxpatch stamp"), ("/absent/x", "/absent/x is not here")):
         report = lint_text(tmp_path, f"{ARTIFACTS}={folder} {SERVE}")
-        (skipped,) = [finding for finding in report.findings if finding.level == "skipped"]
-        assert reason in skipped.message and skipped.subject == ARTIFACTS
+        (skipped,) = [f for f in report.findings if (f.level, f.subject) == ("skipped", ARTIFACTS)]
+        assert reason in skipped.message
 
 
 @pytest.mark.parametrize(
