@@ -18,6 +18,8 @@ PARTIAL = Unknown("this is only part of a launch")
 TEXT_CONFIG, VISION_CONFIG = "text_neuron_config", "vision_neuron_config"
 
 _CORE_RANGE = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_SAMPLING = "on_device_sampling_config"
 _LOADING_OVERHEAD = 1.5  # 11 GiB of weights filled a 16 GiB host
 
 
@@ -173,6 +175,26 @@ class LaunchFacts:
             return self.native_scheduler
         return self.flag("--enable-chunked-prefill", self.era != "in-tree")
 
+    @fact(SWITCH)
+    def device_sampling(self) -> Any:
+        """Whether the device samples. A null config turns that off, and an absent one does not."""
+        switch = self.variable("NEURON_ON_DEVICE_SAMPLING_DISABLED")
+        if isinstance(switch, str) and switch != "0":
+            return False
+        if isinstance(self.text, Unknown):
+            return self.text
+        return not (isinstance(self.text, dict) and self.text.get(_SAMPLING, {}) is None)
+
+    @fact(NUMBER)
+    def max_loras(self) -> Any:
+        return self.flag("--max-loras", 1)
+
+    @fact(NUMBER)
+    def loras_at_once(self) -> Any:
+        adapters = self.flag("--lora-modules")
+        count = len(adapters) if isinstance(adapters, list) else adapters
+        return _worked_out(min, count, self.max_num_seqs)
+
     @fact(NUMBER)
     def blocks_needed(self) -> Any:
         return _worked_out(
@@ -233,6 +255,14 @@ class LaunchFacts:
     @fact(TEXT)
     def model(self) -> Any:
         return self.parsed.values["model"] or self.flag("--model")
+
+    @fact(SWITCH)
+    def hub_id(self) -> Any:
+        """Whether the plugin gets a Hub id. Offline, vLLM swaps the id for its folder."""
+        if not isinstance(self.model, str):
+            return self.model
+        offline = str(self.variable("HF_HUB_OFFLINE")).upper() in ("1", "ON", "YES", "TRUE")
+        return bool(_HUB_ID.fullmatch(self.model)) and not (offline or self.host.checkpoint.config)
 
     @fact(TEXT)
     def model_type(self) -> Any:
