@@ -1,0 +1,13 @@
+"""Pixtral answers right about images when its vision encoder has the text model's batch size."""
+
+from nxpatch_cpu import Engine, Twin, crash_is_fault, noise, require_model
+
+
+def prove():
+    require_model("pixtral")
+    twin = Twin("llava")
+    engine = Engine(twin, "--max-num-seqs", 4, neuron={"vision_neuron_config": {"batch_size": 4}})
+    for seed in range(3):
+        engine.add(twin.prompt(twin.words(3, seed), noise(64, 48, seed), twin.words(2)))
+    with crash_is_fault(ValueError, "not found in input_shape_map"):
+        return f"{engine.check()} requests with an image were answered right."

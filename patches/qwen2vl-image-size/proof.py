@@ -1,0 +1,34 @@
+"""Small images are answered right at a length of 128, and a saved config keeps their size."""
+
+from nxpatch_cpu import Engine, Fault, Twin, crash_is_fault, noise, require_model
+from safetensors.torch import load_file, save_file
+
+WIDTH, HEIGHT = 112, 84
+SIZE = {"default_image_width": WIDTH, "default_image_height": HEIGHT}
+
+
+def qwen2_vl():
+    """A twin that ignores positions, so that it does not matter how NxDI numbers an image's."""
+    twin = Twin("qwen2_vl", rope_theta=1e38)  # only the first pair of each head still rotates
+    path = twin.folder / "model.safetensors"
+    saved = load_file(path)
+    for name, weight in (*saved.items(), *twin.reference.state_dict().items()):
+        if "self_attn.q_proj" in name:
+            weight[::8] = 0
+    save_file(saved, path, {"format": "pt"})
+    return twin
+
+
+def prove():
+    require_model("qwen2_vl")
+    twin = qwen2_vl()
+    with crash_is_fault(AssertionError, inside="validate_model_supported_configs"):
+        engine = Engine(twin, "--max-model-len", 128, neuron={"vision_neuron_config": SIZE})
+    for count in (1, 2):
+        images = [noise(WIDTH, HEIGHT, seed) for seed in range(count)]
+        engine.add(twin.prompt(twin.words(3), *images, twin.words(4, count)))
+    count = engine.check()
+    saved = type(engine.nxdi.config).load(str(engine.artifacts)).vision_config.neuron_config
+    if {key: getattr(saved, key, None) for key in SIZE} != SIZE:
+        raise Fault("The saved config has lost the image size.")
+    return f"{count} requests with images of {WIDTH} x {HEIGHT} were answered right."
