@@ -23,7 +23,8 @@ from tests.support.launches import (
 
 ARTIFACTS = "NEURON_COMPILED_ARTIFACTS"
 SERVE = f"vllm serve org/m {SOUND}"
-QWEN = f"vllm serve Qwen/Qwen3-VL-8B-Instruct {SOUND}".split()
+FUSED = "--additional-config.override_neuron_config.vision_neuron_config.fused_qkv true"
+QWEN = f"vllm serve Qwen/Qwen3-VL-8B-Instruct {SOUND} {FUSED}".split()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ API_SERVER = "python -u -m vllm.entrypoints.openai.api_server"
 UNTOLD = {"numpy": "1.26.4", "torch": "2.1.2"}
 SDK_2_29 = {"vllm": "0.16.0", "neuronx-distributed-inference": "0.9", "neuronx-cc": "2.24"}
 QWEN = "vllm serve Qwen/Qwen3-VL-8B-Instruct -tp 2 --max-model-len 2048 --no-enable-prefix-caching"
+FUSED = {"fused_qkv": True}
 KEPT = f"{ARTIFACTS}=/absent/compiled"
 
 
@@ -96,14 +97,14 @@ CASES = {
         {"host-memory"},
     ),
     "compiling in 16 GB": (
-        f"{QWEN} --max-num-seqs 1",
+        f"{QWEN} --max-num-seqs 1 " + override(vision_neuron_config=FUSED),
         SDK_2_28,
         "inf2.xlarge",
         {"host-memory", ARTIFACTS},
     ),
     "kernels on inf2": (
         f"{KEPT} {QWEN} --max-num-seqs 1 "
-        + override(text_neuron_config={"qkv_kernel_enabled": True}),
+        + override(text_neuron_config={"qkv_kernel_enabled": True}, vision_neuron_config=FUSED),
         SDK_2_28,
         "inf2.8xlarge",
         {"qkv_kernel_enabled"},

@@ -25,7 +25,8 @@ NOT_COVERED = Finding(
     "skipped",
     "device",
     "The host level runs only NxDI's Python code for Qwen3-VL. It does not cover the compiler, "
-    "a device, weights, vLLM itself, other models, async mode or batched prefill.",
+    "a device, weights, vLLM itself, other models, async mode, batched prefill, preemption, "
+    "or the content of an image.",
     "Use --level compile for the compiler, and --level serve or --url for real answers.",
 )
 
