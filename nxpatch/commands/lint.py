@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from nxpatch.commands.shared.launches import judge_launches
@@ -15,4 +16,5 @@ def lint(*, ignore: Collection[str] = (), strict: bool = False, **inputs: Any) -
     """Judge launches without running them. `inputs` are the keywords of `judge_launches`."""
     judged = judge_launches(**inputs)
     details = {"launches": [launch.details for launch in judged.launches]}
-    return Report("lint", findings=judged.findings, details=details, strict=strict).waiving(ignore)
+    report = Report("lint", findings=judged.findings, details=details, strict=strict)
+    return replace(report, bad_input=judged.bad_input).waiving(ignore)

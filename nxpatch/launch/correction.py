@@ -11,7 +11,7 @@ from nxpatch.launch.model import Launch
 from nxpatch.launch.rules.rule import Fix
 from nxpatch.launch.vllm.options import MECHANICAL, Option, read_options, with_hyphens
 from nxpatch.launch.vllm.parser import ParsedLaunch, parse_launch, switch_words
-from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted
+from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted, shown
 
 _SECRET_FLAGS = ("--api-key", "--hf-token")
 _SECRET_NAME = re.compile(
@@ -25,7 +25,8 @@ def corrected_command(parsed: ParsedLaunch, fixes: Sequence[Fix]) -> str:
     launch = parsed.launch
     dropped = {name for fix in fixes for name in fix.drop}
     misspelt = any(option.complaint in MECHANICAL for option in parsed.options)
-    if not (misspelt or any(fix.needed for fix in fixes)):
+    is_command = launch.entry == "fragment" or (launch.prefix and not launch.optimum)
+    if not is_command or not (misspelt or any(fix.needed for fix in fixes)):
         return ""
     options = [option for option in parsed.options if option.name not in dropped]
     for fix in fixes:
@@ -36,7 +37,20 @@ def corrected_command(parsed: ParsedLaunch, fixes: Sequence[Fix]) -> str:
     again = parse_launch(Launch(launch.entry, [], arguments), parsed.table, None)
     if again.refusals:
         return ""
-    return " ".join([*_prefix(launch.prefix, dropped), *map(quoted, arguments)])
+    # An unknown word that is a flag's value, or the model, is meant as one word.
+    single = {parsed.values.get("model") and options[0].words[0]} if options else set()
+    single |= {word for option in options if option.name for word in option.words}
+    typed = {
+        w: how
+        for w, how in launch.as_typed.items()
+        if w not in single or how != shown(w) or _is_pattern(w)
+    }
+    printed = [typed.get(word) or quoted(word) for word in arguments]
+    return " ".join([*_prefix(launch, dropped), *printed])
+
+
+def _is_pattern(word: str) -> bool:
+    return not re.fullmatch(r"\$\w+|\$\{\w+\}|\$\(.*\)", shown(word))
 
 
 def _words(option: Option) -> list[str]:
@@ -78,15 +92,16 @@ def _combined(others: dict[str, Any], key: str, value: dict[str, Any]) -> dict[s
     return others | {key: there | value if isinstance(there, dict) else value}
 
 
-def _prefix(words: Sequence[str], dropped: set[str]) -> list[str]:
+def _prefix(launch: Launch, dropped: set[str]) -> list[str]:
     printed: list[str] = []
-    for word in words:
-        assignment = ASSIGNMENT.fullmatch(word)
+    for word in launch.prefix:
+        assignment, typed = ASSIGNMENT.fullmatch(word), launch.as_typed.get(word)
         if assignment is None:
-            printed.append(quoted(word))
+            printed.append(typed or quoted(word))
         elif f"${assignment[1]}" not in dropped:
             secret = _SECRET_NAME.search(assignment[1]) and FENCE not in word
-            printed.append(f"{assignment[1]}={_MASK if secret else quoted(assignment[3])}")
+            value = (typed or "").partition("=")[2] or quoted(assignment[3])
+            printed.append(f"{assignment[1]}={_MASK if secret else value}")
         elif printed[-1:] in (["-e"], ["--env"]):
             printed.pop()
     return printed

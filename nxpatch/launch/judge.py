@@ -73,7 +73,8 @@ def judge(
 
 
 def _judge_version(parsed: ParsedLaunch, book: Rulebook, host: ServingHost) -> _VersionVerdict:
-    facts = LaunchFacts(parsed, era_of(parsed.table.version, book.eras).name, host, book.models)
+    era = era_of(parsed.table.version, book.eras, optimum=parsed.launch.optimum)
+    facts = LaunchFacts(parsed, era.name, host, book.models)
     results = [match for rule in book.rules for match in matches(rule, facts, book.names)]
     fired = [match for match in results if not match.unknown]
     found = [finding for match in fired for finding in match.findings]
@@ -122,19 +123,40 @@ def _skipped(unjudged: Sequence[RuleMatch], parsed: ParsedLaunch) -> Iterator[Fi
     if parsed.launch.entry == "fragment":
         message = "This is only part of a launch, so whatever it leaves out was not checked."
         hint = "Give the whole command, from `vllm serve` on."
-        yield Finding("launch.partial", "skipped", "launch", message, hint, undecided=True)
+        yield Finding(
+            "launch.partial",
+            "skipped",
+            "launch",
+            message,
+            hint,
+            undecided=True,
+            not_understood=True,
+        )
     if parsed.hidden:
         message = f"The launch may have more flags, because {parsed.hidden.reason}."
-        yield Finding("launch.hidden-flags", "skipped", "launch", message, undecided=True)
+        yield Finding(
+            "launch.hidden-flags", "skipped", "launch", message, undecided=True, not_understood=True
+        )
     subjects: dict[str, dict[str, None]] = {}
+    unread = {match.unknown.reason for match in unjudged if match.unknown and match.unknown.unread}
     for match in unjudged:
         told = match.unknown in (PARTIAL, parsed.hidden)
         if match.unknown and not told and match.rule.level != "info":
             subjects.setdefault(match.unknown.reason, {})[match.findings[0].subject] = None
+    if more := parsed.launch.more_variables:
+        subjects.setdefault(more.reason, {"environment": None})
+        unread.add(more.reason)
     for reason, names in subjects.items():
         message = f"Not fully checked, because {reason}: {', '.join(names)}."
         hint = "Name it with --instance." if reason == NO_INSTANCE.reason else ""
-        yield Finding("launch.not-checked", "skipped", next(iter(names)), message, hint)
+        yield Finding(
+            "launch.not-checked",
+            "skipped",
+            next(iter(names)),
+            message,
+            hint,
+            not_understood=reason in unread,
+        )
 
 
 def _span(versions: Sequence[str]) -> str:

@@ -4,27 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from nxpatch.launch.words import Unknown
 from nxpatch.report.model import Finding
 
-# `vllm serve`, the API server's module, or some flags and variables with no program.
-EntryPoint = Literal["serve", "api_server", "fragment"]
+# `vllm serve`, the API server's module, some flags and variables with no program, an engine that
+# Python makes from keywords, or one that DJL makes from its options.
+EntryPoint = Literal["serve", "api_server", "fragment", "engine", "djl"]
+
+Files = Mapping[str, str | Unknown]  # the text of each, by its path
+
+
+@dataclass(frozen=True)
+class Container:
+    """What a deployment file or `docker run` says of the container that a launch runs in."""
+
+    image: str = ""
+    instance: str = ""  # a type or a family
+    devices: int | None = None  # the Neuron devices that it gets; None for all, or not known
+    cores: int | None = None  # the NeuronCores that it asks for by number
+    accelerator: Literal["neuron", "other", ""] = ""
+    hosts: int = 1  # how many such containers share one launch
+    read_only: Mapping[str, bool] = field(default_factory=dict)  # for each mounted folder
+    own_vllm: str | None = None  # installed over the image's; empty if its version is not known
 
 
 @dataclass
 class Launch:
-    """One start of a vLLM server: its program, arguments and environment, as they were written."""
+    """One start of vLLM: its program, arguments and environment, as they were written."""
 
     entry: EntryPoint
     prefix: list[str]  # the wrappers, variables and program before vLLM's own arguments
     arguments: list[str]
     variables: dict[str, str] = field(default_factory=dict)  # its environment
     more_variables: Unknown | None = None  # set where others may come from an unread file
-    elsewhere: bool = False  # in a container or on another host, so local paths say nothing
+    settings: Mapping[str, Any] = field(default_factory=dict)  # an engine's, in place of arguments
+    optimum: bool = False  # served by Hugging Face's plugin, not by AWS's
+    unread: str = ""  # set where there is a launch that cannot be read; says why
+
+    elsewhere: bool = False  # in a container or on another host, so local paths say little
+    deployed: bool = False  # by a deployment file, so nothing on this machine counts
+    container: Container = Container()
+
+    file: str = ""
     line: int = 0
+    span: tuple[int, int] = (0, 0)  # the first and last line that describe it
     folder: str = ""  # of the file that it was read from; a relative --config may start there
+    cwd: str = ""  # where its script has gone with `cd`
     config: str = ""  # the name of a YAML config that was given with no command
-    files: Mapping[str, str] = field(default_factory=dict)  # the text of files that come with it
+    files: Files = field(default_factory=dict)  # those that come with it
+    as_typed: Mapping[str, str] = field(default_factory=dict)  # words that quotes would change
     findings: list[Finding] = field(default_factory=list)  # about the script around it
+
+    def move(self, line: int, last_line: int, *, by_line: bool) -> None:
+        """From text inside a file to the file. `by_line` is for text whose lines are the file's."""
+        if by_line and self.line:
+            self.line += line - 1
+            self.span = (self.span[0] + line - 1, self.span[1] + line - 1)
+        else:
+            self.line, self.span = line, (line, last_line)
+
+
+def unread_launch(why: str, line: int) -> Launch:
+    return Launch("fragment", [], [], unread=why, line=line, span=(line, line))

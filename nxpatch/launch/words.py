@@ -6,8 +6,11 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from nxpatch.report.secrets import excerpt
+
 # An unexpanded part of a word stands between two NULs, which no argument or text file holds.
 FENCE = "\0"
+HOME = f"{FENCE}~{FENCE}"  # a tilde that the shell expands
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 PLACEHOLDER = re.compile(r"<[A-Za-z][\w ./-]{0,60}\w>|\{\{[^{}]{1,80}\}\}")
@@ -23,19 +26,28 @@ class Unknown:
 
     reason: str  # completes "Not checked, because ..."
     is_set: bool = False  # there is a value, whatever it is
+    unread: bool = False  # it is part of the launch, which was therefore only partly read
 
 
 def fenced(expression: str) -> str:
-    return f"{FENCE}{expression}{FENCE}"
+    return f"{FENCE}{shown(expression)}{FENCE}"
 
 
 def with_fences(argument: str) -> str:
     """Marks each `$VARIABLE` or placeholder that is still in an argument as unexpanded."""
-    return _UNEXPANDED.sub(lambda match: fenced(match[0]), argument)
+    parts = argument.split(FENCE)
+    parts[::2] = [_UNEXPANDED.sub(lambda match: fenced(match[0]), part) for part in parts[::2]]
+    return FENCE.join(parts)
 
 
 def unknown_in(word: str) -> Unknown | None:
-    return Unknown(f"{word.split(FENCE)[1]} is not expanded", True) if FENCE in word else None
+    if FENCE not in word:
+        return None
+    return Unknown(f"{excerpt(word.split(FENCE)[1], 80)} is not expanded", True, unread=True)
+
+
+def not_read(what: str) -> Unknown:
+    return Unknown(f"{excerpt(shown(what), 200)} is not read", unread=True)
 
 
 def is_opaque(word: str) -> bool:
@@ -49,7 +61,10 @@ def shown(word: str) -> str:
 
 def quoted(word: str) -> str:
     """Quotes a word for a shell, which is left to expand the unexpanded parts."""
-    parts = word.split(FENCE)
+    if word == HOME or word.startswith(f"{HOME}/"):
+        rest = word[len(HOME) + 1 :]
+        return shown(word[: len(HOME) + 1]) + (quoted(rest) if rest else "")
+    parts = word.replace(HOME, fenced("$HOME")).split(FENCE)
     return (
         "".join(
             f'"{part}"' if index % 2 else shlex.quote(part)

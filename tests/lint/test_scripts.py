@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nxpatch.launch.limits import Refused
 from nxpatch.launch.sources.shell.script import launches_in_script
-from nxpatch.launch.sources.shell.syntax import ShellError
 from tests.support.decorations import DECORATIONS
 from tests.support.launches import SOUND, blamed, corrected, ids, lint_text
 
@@ -122,7 +122,7 @@ def test_a_corrected_command_keeps_wrappers_and_variables_but_no_token(tmp_path)
 def test_each_launch_is_judged_and_named_by_its_line(tmp_path):
     report = lint_text(tmp_path, f"#!/bin/sh\n{SERVE} \\\n --port 1 &\n\n{SERVE} -tp 4 &\nwait\n")
     (error,) = [finding for finding in report.findings if finding.level == "error"]
-    assert error.message.startswith("Line 5: ")
+    assert (error.file, error.line) == (str(tmp_path / "serve.sh"), 5)
     assert [launch["line"] for launch in report.details["launches"]] == [2, 5]
 
 
@@ -134,7 +134,7 @@ def test_each_launch_is_judged_and_named_by_its_line(tmp_path):
         (f"{SERVE} \\ \n  --port 80", "launch.space-after-backslash"),
         (f"{CORES}=0-1\n{SERVE}", "launch.not-exported"),
         (f"{SERVE} --host 'open", "input.invalid"),
-        ("A=xx\n" + 'A="$A$A"\n' * 40 + SERVE, "input.invalid"),
+        ("A=xx\n" + 'A="$A$A"\n' * 40 + SERVE, "input.too-large"),
         (SERVE + " x" * 1000, "input.too-large"),
         (f"{SERVE}\n" * 201, "input.too-large"),
         ("$(" * 200, "input.invalid"),
@@ -177,7 +177,7 @@ PIECES = [*"'\"`$(){}[]<>|&;#\\=\n ", "vllm serve ", "A", "<<E", "\nE\n", "if ",
 def test_any_text_is_read_or_refused(pieces):
     try:
         launches = launches_in_script("".join(pieces), {})
-    except ShellError:
+    except Refused:
         return
     assert all(word.count("\0") % 2 == 0 for launch in launches for word in launch.arguments)
 
@@ -201,13 +201,17 @@ def test_a_dockerfiles_cmd_holds_the_arguments_of_its_entrypoint(tmp_path, order
     assert blamed(lint_text(tmp_path, "\n".join(["FROM image", *lines[::order]]))) == {"--device"}
 
 
-def test_an_array_that_never_closes_holds_no_launch():
-    assert launches_in_script("CMD [\\\n" * 20_000, {}) == []
+def test_an_array_that_never_closes_holds_no_launch(tmp_path):
+    assert ids(lint_text(tmp_path, "CMD [\\\n" * 2000)) == {"input.no-launch"}
 
 
-def test_a_units_environment_file_may_set_any_variable():
-    (launch,) = launches_in_script(f"[Service]\nExecStart={SERVE}\nEnvironmentFile=-/etc/v", {})
-    assert (launch.line, launch.more_variables.reason) == (2, "/etc/v is not read")
+def test_a_units_environment_file_is_read_or_fails_strict(tmp_path):
+    unit = f"[Service]\nExecStart={SERVE}\nEnvironmentFile=-{tmp_path}/vllm.env"
+    (doubt,) = [one for one in lint_text(tmp_path, unit).findings if one.not_understood]
+    assert "vllm.env is not read" in doubt.message
+    assert [lint_text(tmp_path, unit, strict=one).exit_code for one in (False, True)] == [0, 1]
+    (tmp_path / "vllm.env").write_text(f"# cores\n{CORES}='0-7'\n")
+    assert blamed(lint_text(tmp_path, f"{unit}\nEnvironment={CORES}=0-1")) == {CORES}
 
 
 @pytest.mark.parametrize("name", ["OPENAI_APIKEY", "DB_PASS", "GITHUB_PAT", "hftoken"])

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+import itertools
+import os
+import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -10,10 +13,14 @@ from nxpatch.report.model import Report
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "words", nargs="*", metavar="COMMAND", help="the launch, after --; it is never run"
+        "words", nargs="*", metavar="PATH", help="files and folders, or a command after --"
     )
     parser.add_argument(
-        "--file", metavar="SCRIPT", help="a shell script or vLLM's YAML config; - is standard input"
+        "--file",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a script, deployment file, program or folder; - is standard input; may be repeated",
     )
     options.add_python(parser)
     options.add_listing(parser)
@@ -25,9 +32,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def keywords(args: Namespace) -> dict[str, Any]:
     """`rehearse` takes the same options, and passes them on in the same way."""
+    is_command = _is_command(args.words)
     return {
-        "command": args.words,
-        "file": args.file,
+        "command": args.words if is_command else [],
+        "paths": args.file if is_command else [*args.file, *args.words],
         "python": args.python,
         "listing": args.listing,
         "instance": args.instance,
@@ -36,6 +44,13 @@ def keywords(args: Namespace) -> dict[str, Any]:
         "strict": args.strict,
         "patch_dirs": args.patch_dirs,
     }
+
+
+def _is_command(words: list[str]) -> bool:
+    """A command has a word that no path would be: a flag, an assignment, or several words."""
+    if any(os.path.basename(a) == "vllm" and b == "serve" for a, b in itertools.pairwise(words)):
+        return True
+    return any(re.search(r"^-.|[=\s]", word) and not os.path.exists(word) for word in words)
 
 
 def run(args: Namespace) -> Report:

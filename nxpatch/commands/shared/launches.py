@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.commands.shared.stack import read_live, read_pasted
 from nxpatch.environment.instances import Instance, find_instance
 from nxpatch.environment.interpreter import Target
-from nxpatch.environment.stack import PLUGIN, Stack
+from nxpatch.environment.stack import NXDI, PLUGIN, Host, Stack
 from nxpatch.environment.versions import numbers
 from nxpatch.files.text import AnyPath
 from nxpatch.launch.judge import LaunchVerdict, judge
+from nxpatch.launch.limits import Refused
 from nxpatch.launch.model import Launch
+from nxpatch.launch.places import placed
 from nxpatch.launch.rules.host import ServingHost
 from nxpatch.launch.rules.rulebook import Rulebook, load_rulebook
-from nxpatch.launch.sources.formats import inherited_variables, read_launches
-from nxpatch.launch.vllm.versions import VllmVersions, era_of, possible_versions
-from nxpatch.matrix.releases import load_matrix
+from nxpatch.launch.sources.paths import (
+    USAGE,
+    FoundLaunches,
+    inherited_variables,
+    launches_in_command,
+    launches_in_paths,
+    refusal,
+)
+from nxpatch.launch.vllm.versions import VllmVersions, era_of, possible_versions, stack_of_image
+from nxpatch.matrix.releases import Matrix, load_matrix
 from nxpatch.patching.state import inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
@@ -32,15 +41,22 @@ class JudgedLaunch:
 
     verdict: LaunchVerdict
     host: ServingHost
-    label: str = ""  # tells it from the others, where there are several
+    label: str = ""  # tells it from the others in a command that has several
+    lines: Sequence[str] = ()  # of its file
 
     def labelled(self, findings: Sequence[Finding]) -> list[Finding]:
-        return [replace(one, message=self.label + one.message) for one in findings]
+        if self.label:
+            return [replace(one, message=self.label + one.message) for one in findings]
+        return [placed(one, self.verdict.parsed.launch, self.lines) for one in findings]
 
     @property
     def details(self) -> dict[str, Any]:
+        launch = self.verdict.parsed.launch
         return {
-            "line": self.verdict.parsed.launch.line or None,
+            "file": launch.file or None,
+            "line": launch.line or None,
+            "image": launch.container.image or None,
+            "instance": self.host.instance.name if self.host.instance else None,
             "vllm": self.verdict.versions,
             "parses": not self.verdict.parsed.refusals,
             "corrected": redact(self.verdict.corrected) or None,
@@ -54,12 +70,14 @@ class JudgedLaunches:
     launches: list[JudgedLaunch]
     findings: list[Finding]  # those of each launch too
     target: Target | None  # None where the stack is only a listing
+    bad_input: bool = False  # some file was refused; the others are judged all the same
 
 
 def judge_launches(
     *,
     command: Sequence[str] = (),
     file: AnyPath | None = None,
+    paths: Sequence[AnyPath] = (),
     python: AnyPath | None = None,
     listing: AnyPath | None = None,
     instance: str | None = None,
@@ -67,10 +85,13 @@ def judge_launches(
     patch_dirs: Sequence[AnyPath] = (),
     environ: Mapping[str, str] | None = None,
 ) -> JudgedLaunches:
-    """Judge a command, or each launch in a file. `environ` is what a launch would inherit."""
-    if file == "-" and listing == "-":
+    """Judge a command, or each launch in files and folders. `environ` is what scripts inherit."""
+    paths = [*([] if file is None else [file]), *paths]
+    if bool(command) == bool(paths):
+        raise BadInput("usage", "--file", "Give either a command after --, or files.", USAGE)
+    if "-" in paths and listing == "-":
         raise BadInput("usage", "--file", "--file and --from cannot both read standard input.")
-    book, releases = load_rulebook(matrix, patch_dirs), load_matrix(matrix)
+    book = load_rulebook(matrix, patch_dirs)
     findings: list[Finding] = []
     target: Target | None = None
     if listing is None:
@@ -78,68 +99,156 @@ def judge_launches(
     else:
         stack, understood = read_pasted(listing, python=python, instance=instance)
         findings = [finding for finding in understood if finding.undecided]
+    hosts = _Hosts(
+        _own_host(stack, target),
+        book,
+        load_matrix(matrix),
+        stack_named=python is not None or listing is not None,
+        instance_named=instance is not None,
+    )
     inherited = inherited_variables(os.environ if environ is None else environ)
-    found = read_launches(command, file, inherited)
-    candidates = possible_versions(stack, releases, found)
+    if command:
+        found = launches_in_command(command, inherited)
+    else:
+        flags = {name for table in book.tables for name in table.spellings}
+        on_neuron = hosts.instance_named or _has_neuron(stack)
+        found = launches_in_paths(paths, inherited, flags, on_neuron=on_neuron)
+    launches = list(_judged(found, hosts))
+    findings += [*found.findings, *book.warnings, *hosts.findings]
+    for one in launches:
+        findings += one.labelled(one.verdict.findings)
+    findings += _about_inheritance(found.launches, inherited)
+    bad_input = any(finding.level == "error" for finding in found.findings)
+    if bad_input and not launches:
+        refused = BadInput("input.invalid", "input", "")
+        refused.findings = tuple(found.findings)
+        raise refused
+    return JudgedLaunches(launches, findings, target, bad_input)
+
+
+def _judged(found: FoundLaunches, hosts: _Hosts) -> Iterator[JudgedLaunch]:
+    lines = {file: text.split("\n") for file, text in found.texts.items()}
+    for launch in found.launches:
+        if launch.unread:
+            found.findings.append(_not_understood(launch))
+            continue
+        host, versions = hosts.of(launch)
+        try:
+            verdict = judge(launch, versions, hosts.book, host)
+        except (Refused, RecursionError) as error:
+            found.findings.append(refusal(error, launch.file, launch.line))
+        except BadInput as error:
+            found.findings += [placed(one, launch, ()) for one in error.findings]
+        else:
+            label = f"Line {launch.line}: " if not launch.file and found.launches[1:] else ""
+            yield JudgedLaunch(verdict, host, label, lines.get(launch.file, ()))
+
+
+def _not_understood(launch: Launch) -> Finding:
+    message = f"vLLM may be started here, but that was not checked: {launch.unread}."
+    finding = Finding("launch.not-understood", "skipped", "launch", message, undecided=True)
+    return replace(finding, not_understood=True, file=launch.file, line=launch.line)
+
+
+def _own_host(stack: Stack, target: Target | None) -> ServingHost:
     patched = inspect(target) if target else None
-    host = ServingHost(
+    return ServingHost(
         stack,
-        _instance(stack),
+        _instance(stack.host.instance),
         [one.id for one in patched.patches if one.state == "applied"] if patched else None,
         graph_patches=patched.graph_patches if patched else (),
         target_option=target.command().removeprefix("nxpatch") if target else "",
     )
-    findings += book.warnings
-    findings += _about_the_stack(candidates, stack, book)
-    launches = [
-        JudgedLaunch(
-            judge(launch, candidates.versions, book, host),
-            host,
-            f"Line {launch.line}: " if len(found) > 1 else "",
+
+
+def _has_neuron(stack: Stack) -> bool:
+    return any(name in stack.packages for name in (PLUGIN, NXDI, "neuronx-cc", "torch-neuronx"))
+
+
+@dataclass
+class _Hosts:
+    """Chooses the stack and instance of each launch: from the flags, its file, or this machine."""
+
+    own: ServingHost
+    book: Rulebook
+    releases: Matrix
+    stack_named: bool
+    instance_named: bool
+    findings: list[Finding] = field(default_factory=list)  # one for each host that was chosen
+    chosen: dict[object, tuple[ServingHost, Sequence[str]]] = field(default_factory=dict)
+
+    def of(self, launch: Launch) -> tuple[ServingHost, Sequence[str]]:
+        """The host, and the vLLM versions that it may have."""
+        container = launch.container
+        key = (
+            container.image,
+            container.own_vllm,
+            container.instance,
+            launch.deployed,
+            launch.optimum,
         )
-        for launch in found
-    ]
-    for one in launches:
-        findings += one.labelled(one.verdict.findings)
-    findings += _about_inheritance(found, inherited)
-    return JudgedLaunches(launches, findings, target)
+        if key not in self.chosen:
+            host = self._choose(launch)
+            candidates = possible_versions(host.stack, self.releases)
+            about = _about_the_stack(candidates, host.stack, self.book, optimum=launch.optimum)
+            about = about if host.stack.label == self.own.stack.label else placed(about, launch, ())
+            self.findings += [] if about in self.findings else [about]
+            self.chosen[key] = host, candidates.versions
+        return self.chosen[key]
+
+    def _choose(self, launch: Launch) -> ServingHost:
+        host, own = self.own, self.own.stack
+        image = stack_of_image(launch.container, self.releases)
+        may_count = self.stack_named or not launch.deployed
+        if image and not (may_count and (own.version("vllm") or own.version(PLUGIN))):
+            host = ServingHost(image)
+        elif not (may_count or _has_neuron(own)):
+            host = ServingHost(Stack("its image"))
+        is_here = host is self.own or not launch.deployed
+        instance = launch.container.instance or (own.host.instance if is_here else "")
+        instance = own.host.instance if self.instance_named else instance
+        stack = replace(
+            host.stack, host=replace(own.host if is_here else Host(), instance=instance)
+        )
+        return replace(host, stack=stack, instance=_instance(instance))
 
 
-def _instance(stack: Stack) -> Instance | None:
+def _instance(name: str) -> Instance | None:
     try:
-        return find_instance(stack.host.instance)
+        return find_instance(name)
     except BadInput:
         return None
 
 
-def _about_the_stack(candidates: VllmVersions, stack: Stack, book: Rulebook) -> Iterator[Finding]:
+def _about_the_stack(
+    candidates: VllmVersions, stack: Stack, book: Rulebook, *, optimum: bool
+) -> Finding:
     def doubt(subject: str, message: str, hint: str = "") -> Finding:
         return Finding("launch.stack-unknown", "skipped", subject, message, hint, undecided=True)
 
     versions = " or ".join(candidates.versions)
-    era = era_of(candidates.versions[-1], book.eras)
+    era = era_of(candidates.versions[-1], book.eras, optimum=optimum)
     hint = "Name the serving venv with --python, or give its `pip list` with --from."
     state = "is not installed" if stack.lacks("vllm") else "has no version here"
     if candidates.guessed:
-        yield doubt("vllm", f"vLLM {state}, so the launch is judged for those that it fits.", hint)
-    elif stack.lacks("vllm") or len(candidates.versions) > 1:
-        yield doubt("vllm", f"vLLM {state}. {candidates.basis} goes with {versions}.", hint)
-    elif numbers(versions) > numbers(book.tables[-1].version):
-        yield doubt("vllm", f"vLLM {versions} is newer than lint's rules.", "Upgrade nxpatch.")
-    elif era.name != "in-tree" and stack.lacks(PLUGIN):
-        yield doubt(PLUGIN, f"vLLM {versions} cannot use Neuron without {PLUGIN}.", hint)
-    else:
-        basis = f", going by {candidates.basis}" if candidates.basis else ""
-        place = f", on {stack.host.instance}" if stack.host.instance else ""
-        message = f"Judged for vLLM {versions}{basis}, {era.title}{place}."
-        yield Finding("launch.stack", "info", "vllm", message)
+        return doubt("vllm", f"vLLM {state}, so the launch is judged for those that it fits.", hint)
+    if stack.lacks("vllm") or len(candidates.versions) > 1:
+        return doubt("vllm", f"vLLM {state}. {candidates.basis} goes with {versions}.", hint)
+    if numbers(versions) > numbers(book.tables[-1].version):
+        return doubt("vllm", f"vLLM {versions} is newer than lint's rules.", "Upgrade nxpatch.")
+    if era.name != "in-tree" and not optimum and stack.lacks(PLUGIN):
+        return doubt(PLUGIN, f"vLLM {versions} cannot use Neuron without {PLUGIN}.", hint)
+    basis = f", going by {candidates.basis}" if candidates.basis else ""
+    place = f", on {stack.host.instance}" if stack.host.instance else ""
+    message = f"Judged for vLLM {versions}{basis}, {era.title}{place}."
+    return Finding("launch.stack", "info", "vllm", message)
 
 
 def _about_inheritance(found: Sequence[Launch], inherited: Mapping[str, str]) -> Iterator[Finding]:
     names = [
         name
         for name, value in sorted(inherited.items())
-        if any(launch.variables.get(name) == value for launch in found)
+        if any(launch.variables.get(name) == value and not launch.deployed for launch in found)
     ]
     if names:
         message = f"Taken from the environment that nxpatch runs in: {', '.join(names)}."

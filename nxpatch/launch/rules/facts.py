@@ -6,6 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from nxpatch.launch.model import EntryPoint
@@ -20,6 +21,7 @@ TEXT_CONFIG, VISION_CONFIG = "text_neuron_config", "vision_neuron_config"
 _CORE_RANGE = re.compile(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _SAMPLING = "on_device_sampling_config"
+_CORES_A_DEVICE = {"inf1": 4, "inf2": 2, "trn1": 2, "trn2": 8, "trn3": 8}  # physical
 _LOADING_OVERHEAD = 1.5  # 11 GiB of weights filled a 16 GiB host
 
 
@@ -156,7 +158,7 @@ class LaunchFacts:
         replicas = self.parsed.values.get("--data-parallel-size-local")
         if replicas is None and self.parsed.values.get("--data-parallel-rank") is None:
             replicas = self.parsed.values.get("--data-parallel-size")
-        nodes = self.parsed.values.get("--nnodes") or 1
+        nodes = self.parsed.values.get("--nnodes") or self.parsed.launch.container.hosts
         return _worked_out(lambda a, b, c: a * b // c, self.tp, replicas or 1, nodes)
 
     @fact(SWITCH)
@@ -226,6 +228,43 @@ class LaunchFacts:
         instance = self.host.instance
         lnc = 1 if instance and instance.lnc == [1] else self.lnc
         return _worked_out(lambda cores, lnc: cores // lnc, self.host.about_instance("cores"), lnc)
+
+    @fact(NUMBER)
+    def instance_devices(self) -> Any:
+        return self.host.about_instance("devices")
+
+    @fact(NUMBER)
+    def requested_devices(self) -> Any:
+        return self.parsed.launch.container.devices
+
+    @fact(NUMBER)
+    def requested_cores(self) -> Any:
+        return self.parsed.launch.container.cores
+
+    @fact(NUMBER)
+    def container_cores(self) -> Any:
+        """The cores that the container gets. With no instance, the most that it could get."""
+        devices, instance = self.requested_devices, self.host.instance
+        if self.requested_cores or not devices:
+            return self.requested_cores
+        if instance:
+            lnc = 1 if instance.lnc == [1] else self.lnc
+            return _worked_out(lambda lnc: devices * _CORES_A_DEVICE[instance.family] // lnc, lnc)
+        least, most = 2 * devices, (8 if self.lnc == 1 else 4) * devices
+        needed = self.cores_needed
+        return self.cores if isinstance(needed, int) and least < needed <= most else most
+
+    @fact(SWITCH)
+    def model_read_only(self) -> Any:
+        """Whether the model is a folder in a read-only mount of its container."""
+        mounts = {at.rstrip("/"): ro for at, ro in self.parsed.launch.container.read_only.items()}
+        if not isinstance(self.model, str):
+            return self.model if any(mounts.values()) else False
+        written = f"{self.model.rstrip('/')}/neuron-compiled-artifacts/"
+        return mounts.get(
+            max((at for at in mounts if at and written.startswith(f"{at}/")), key=len, default="/"),
+            False,
+        )
 
     @fact(NUMBER)
     def last_core(self) -> Any:
@@ -302,7 +341,7 @@ class LaunchFacts:
 def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         if isinstance(value, Unknown):
-            return Unknown(value.reason)
+            return replace(value, is_set=False)
         value = value.get(key) if isinstance(value, Mapping) else None
     return value
 

@@ -59,7 +59,8 @@ class ServingHost:
     def with_files_of(self, launch: Launch, model: object) -> ServingHost:
         """This host, with the artifacts and the model folder that the launch names."""
         artifacts = _read_artifacts(launch, pasted=self.patches is None)
-        return replace(self, artifacts=artifacts, checkpoint=_read_checkpoint(model))
+        checkpoint = Checkpoint() if launch.deployed else _read_checkpoint(model)
+        return replace(self, artifacts=artifacts, checkpoint=checkpoint)
 
     def version(self, package: str) -> str | Unknown | None:
         if self.stack.lacks(package):
@@ -126,6 +127,8 @@ def _read_artifacts(launch: Launch, *, pasted: bool) -> Artifacts | Unknown | No
         return launch.more_variables if folder is None else None
     if unknown := unknown_in(folder):
         return unknown
+    if launch.deployed:
+        return Unknown(f"{folder} is not here")
     artifacts = read_artifacts(os.path.expanduser(folder))
     if not os.path.exists(artifacts.folder) and (pasted or launch.elsewhere):
         return Unknown(f"{folder} is not here")

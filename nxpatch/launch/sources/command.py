@@ -4,52 +4,158 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from nxpatch.launch.model import EntryPoint, Launch
-from nxpatch.launch.words import ASSIGNMENT, FENCE, Unknown
+from nxpatch.launch.model import Container, EntryPoint, Launch
+from nxpatch.launch.sources.images import optimum_launch, started_by_image
+from nxpatch.launch.words import ASSIGNMENT, FENCE, HOME, fenced, not_read, quoted
 
-_SERVER_MODULE = re.compile(r"(?:-m)?vllm\.entrypoints\.(?:openai\.)?api_server|.*/api_server\.py")
+# Text that may hold a launch.
+LAUNCH = re.compile(
+    r"vllm[\s\\]{1,80}serve\b|vllm\.entrypoints\.[\w.]{0,8}api_server|neuron serve\b"
+)
+
+_SERVER_MODULE = re.compile(r"(?:-m)?vllm\.entrypoints\.(?:openai\.)?api_server")
+_SERVER_FILE = re.compile(r"entrypoints/(?:openai/)?api_server\.py$")
+_DEVICE = re.compile(r"/dev/neuron(\d+)(?::.*)?")
 _QUOTES = "'\""
-_ONLY_MENTIONS = ("echo", "printf", "grep", "pgrep", "pkill", ":")
-_NO_ENV = ("env", "-i")
-_CONTAINERS = ("docker", "podman", "nerdctl", "kubectl", "ssh")
+_ONLY_MENTIONS = ("echo", "printf", "grep", "egrep", "pgrep", "pkill", "sed", "awk", "git", ":")
+_ENGINES = ("docker", "podman", "nerdctl", "finch")
+_ELSEWHERE = (*_ENGINES, "kubectl", "ssh")
+_DOCKER_SWITCH = re.compile(
+    r"-[ditPq]+|--(?:rm|detach|interactive|tty|privileged|init|read-only|publish-all|quiet"
+    r"|no-healthcheck|oom-kill-disable|sig-proxy|replace)"
+)
+
+
+def only_mentions(words: Sequence[str]) -> bool:
+    programs = (word for word in words if word != "sudo" and not ASSIGNMENT.fullmatch(word))
+    return posixpath.basename(next(programs, ":")) in _ONLY_MENTIONS
 
 
 def find_launch(words: Sequence[str], exported: Mapping[str, str]) -> Launch | None:
-    if not words or words[0] in _ONLY_MENTIONS:
+    if only_mentions(words) or "--help" in words:
         return None
     for index, word in enumerate(words):
-        is_vllm = posixpath.basename(word) in ("vllm", "vllm.entrypoints.cli.main")
+        name, following = posixpath.basename(word), list(words[index + 1 : index + 3])
+        is_vllm = name in ("vllm", "vllm.entrypoints.cli.main")
         names_vllm = word.endswith(FENCE) and "vllm" in word.lower()
-        if (is_vllm or names_vllm) and words[index + 1 : index + 2] == ["serve"]:
+        if (is_vllm or names_vllm) and following[:1] == ["serve"]:
             return wrapped("serve", words[: index + 2], words[index + 2 :], exported)
-        if _SERVER_MODULE.fullmatch(word):
+        is_file = _SERVER_FILE.search(word) and "python" in "".join(
+            words[max(index - 2, 0) : index]
+        )
+        if is_file or _SERVER_MODULE.fullmatch(word):
             return wrapped("api_server", words[: index + 1], words[index + 1 :], exported)
-    return None
+        if name == "optimum-cli" and following == ["neuron", "serve"]:
+            arguments = optimum_launch(words[index + 3 :], {}).arguments
+            return replace(wrapped("api_server", words[:index], arguments, exported), optimum=True)
+    return _started_by_docker(words, exported)
+
+
+def _started_by_docker(words: Sequence[str], exported: Mapping[str, str]) -> Launch | None:
+    options, at = _docker_run(words)
+    if not at:
+        return None
+    outer = wrapped("fragment", words[: at + 1], words[at + 1 :], exported)
+    if program := dict(options).get("--entrypoint"):
+        is_vllm = posixpath.basename(program) == "vllm" and outer.arguments[:1] == ["serve"]
+        return wrapped("serve", words[: at + 2], words[at + 2 :], exported) if is_vllm else None
+    launch = started_by_image(words[at], outer.arguments, outer.variables)
+    if launch:
+        launch.elsewhere, launch.container = True, outer.container
+        launch.more_variables = outer.more_variables
+    return launch
+
+
+def _docker_run(words: Sequence[str]) -> tuple[list[tuple[str, str]], int]:
+    """The options of a `docker run`, and where its image stands; 0 if there is none."""
+    starts = (n + 2 for n, word in enumerate(words) if posixpath.basename(word) in _ENGINES)
+    index, options = next(starts, 0), list[tuple[str, str]]()
+    if not index or list(words[index - 1 : index]) != ["run"]:
+        return [], 0
+    while index < len(words):
+        word = words[index]
+        flag, equals, value = word.partition("=")
+        if not word.startswith("-"):
+            if not word.startswith(FENCE) or "image" in word.lower() or ":" in word:
+                return options, index
+            flag = FENCE  # more options
+        elif not equals and not _DOCKER_SWITCH.fullmatch(word):
+            index += 1
+            value = "".join(words[index : index + 1])
+        options.append((flag, value))
+        index += 1
+    return options, 0
+
+
+def with_devices(container: Container, paths: Iterable[str], *, sees_all: bool) -> Container:
+    """A container that is given these devices of its host."""
+    neuron = {path for path in paths if "neuron" in path or FENCE in path}
+    devices = [_DEVICE.fullmatch(path) for path in neuron]
+    count = len({one[1] for one in devices if one}) if all(devices) and not sees_all else 0
+    accelerator = "neuron" if "neuron" in "".join(neuron) else container.accelerator
+    return replace(container, devices=count or None, accelerator=accelerator)
+
+
+def _container(words: Sequence[str]) -> Container:
+    options, at = _docker_run(words)
+    mounts = [value.split(":") for flag, value in options if flag in ("-v", "--volume")]
+    read_only = {one[1]: "ro" in "".join(one[2:]).split(",") for one in mounts if one[1:]}
+    sees_all = any(
+        flag in ("--privileged", FENCE) or "AWS_NEURON_VISIBLE_DEVICES" in value
+        for flag, value in options
+    )
+    paths = [value for flag, value in options if flag == "--device"]
+    image = words[at] if at else next((word for word in words if "vllm-neuronx:" in word), "")
+    return with_devices(Container(image, read_only=read_only), paths, sees_all=sees_all)
 
 
 def wrapped(
     entry: EntryPoint, prefix: Sequence[str], arguments: Sequence[str], exported: Mapping[str, str]
 ) -> Launch:
     """A launch with the environment that its wrappers give it."""
-    launch = Launch(entry, list(prefix), list(arguments))
-    outer = launch.variables = dict(exported)
+    launch = Launch(entry, _plain(prefix), _plain(arguments), container=_container(prefix))
+    launch.as_typed = {_plain([w])[0]: _with_tilde(w) for w in (*prefix, *arguments) if HOME in w}
+    outer = launch.variables = dict(zip(exported, _plain(exported.values()), strict=True))
+    prefix = launch.prefix
     for before, word, after in zip(["", *prefix], prefix, [*prefix[1:], ""], strict=False):
         program = posixpath.basename(word)
-        keeps = after == "-E" or after.startswith("--preserve-env")
-        if program in _CONTAINERS or (program == "sudo" and not keeps) or (word, after) == _NO_ENV:
+        if _starts_afresh(program, after):
             launch.variables = {}
-            launch.elsewhere |= program in _CONTAINERS
+            launch.elsewhere |= program in _ELSEWHERE
+        elif program == "xargs":
+            launch.arguments.append(fenced("$(xargs)"))
         elif word.startswith("--env-file"):
-            launch.more_variables = Unknown("the variables in --env-file are not read")
+            launch.more_variables = not_read("the file of --env-file")
         elif assignment := ASSIGNMENT.fullmatch(word.removeprefix("--env=")):
             launch.variables[assignment[1]] = assignment[3]
         elif before in ("-e", "--env") and word in outer:
             launch.variables[word] = outer[word]
         elif before in ("-u", "--unset"):
             launch.variables.pop(word, None)
+        elif before == "env" and word.startswith(FENCE):
+            launch.more_variables = not_read(word)
     return launch
+
+
+def _starts_afresh(program: str, after: str) -> bool:
+    """Whether a wrapper drops the variables that it was given."""
+    if program == "sudo":
+        return after != "-E" and not after.startswith("--preserve-env")
+    if program in ("env", "su", "runuser"):
+        return after in ("-", "-i", "-l", "--login", "--ignore-environment")
+    return program in _ELSEWHERE
+
+
+def _plain(words: Iterable[str]) -> list[str]:
+    return [word.replace(HOME, "~") for word in words]
+
+
+def _with_tilde(word: str) -> str:
+    assignment = ASSIGNMENT.fullmatch(word)
+    return f"{assignment[1]}={quoted(assignment[3])}" if assignment else quoted(word)
 
 
 def find_fragment(words: Sequence[str], exported: Mapping[str, str]) -> Launch | None:

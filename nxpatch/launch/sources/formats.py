@@ -1,71 +1,144 @@
-"""Hands a command or a file to the reader for its format."""
+"""Hands a file to the reader for its format."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from nxpatch.files.lines import undecorated_text
-from nxpatch.files.text import AnyPath, display_name, read_text
-from nxpatch.launch.model import Launch
-from nxpatch.launch.sources.limits import MAX_BYTES, MAX_LAUNCHES, MAX_WORDS, USAGE
-from nxpatch.launch.sources.shell.script import launches_in_arguments, launches_in_script
-from nxpatch.launch.sources.shell.syntax import ShellError
-from nxpatch.launch.sources.vllm_config import is_vllm_config, launches_in_config
-from nxpatch.report.errors import BadInput
+from nxpatch.launch.limits import InvalidText
+from nxpatch.launch.model import Launch, unread_launch
+from nxpatch.launch.sources import djl, unit, vllm_config
+from nxpatch.launch.sources.command import LAUNCH
+from nxpatch.launch.sources.deployments import (
+    compose,
+    dockerfile,
+    ecs,
+    helm,
+    kubernetes,
+    other,
+    ray,
+)
+from nxpatch.launch.sources.documents import Table, text
+from nxpatch.launch.sources.python import notebook, program
+from nxpatch.launch.sources.shell.script import launches_in_script
+from nxpatch.launch.sources.source import Source
 
-_INHERITED = ("NEURON_", "VLLM_", "DISABLE_NEURON_")
+# Files that may hold a launch, and that no reader knows.
+UNREAD_SUFFIXES = (".tf", ".hcl", ".tpl", ".tftpl", ".j2", ".jinja", ".ts", ".jsonnet", "makefile")
 
-
-@dataclass(frozen=True)
-class LaunchFormat:
-    """One kind of file that can hold launches."""
-
-    recognises: Callable[[str, str], bool]  # by the file's name and text
-    read: Callable[[str, str, Mapping[str, str]], list[Launch]]  # name, text, inherited variables
-
-
-# The first format that recognises a file reads it. Shell takes whatever is left.
-FORMATS = (
-    LaunchFormat(is_vllm_config, launches_in_config),
-    LaunchFormat(lambda name, text: True, lambda name, text, env: launches_in_script(text, env)),
+_YAML_KEY = re.compile(r"(?m)^[\w-]{1,80}:(?: |$)")
+_MANIFEST = re.compile(r'(?m)^(?:apiVersion|services|servingEngineSpec):|\A\s*(?:\[\s*)?\{\s*"')
+_TEMPLATE = re.compile(r"\{\{-? *(?:[.$]\w|if |include |range |with |end\b)|\{%-? *(?:if|for) ")
+_STARTS_VLLM = re.compile(
+    rf"""(?m)^[^#\n]{{0,400}}?(?:{LAUNCH.pattern}|--tensor-parallel-size|SM_ON_|EngineArgs\()"""
 )
 
 
-def inherited_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name.startswith(_INHERITED)}
+@dataclass(frozen=True)
+class FileFormat:
+    """One kind of file that can hold launches."""
+
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source], list[Launch]]
 
 
-def read_launches(
-    command: Sequence[str], file: AnyPath | None, inherited: Mapping[str, str]
-) -> list[Launch]:
-    if bool(command) == (file is not None):
-        raise BadInput("usage", "--file", "Give either a command after --, or --file.", USAGE)
-    name = "The command" if file is None else display_name(file)
-    try:
-        if file is None:
-            launches = launches_in_arguments(command, inherited)
-        else:
-            launches = _launches_in_file(file, inherited)
-    except ShellError as error:
-        raise BadInput("input.invalid", name, f"{name} is not valid shell: {error}.") from None
-    except RecursionError:
-        raise BadInput("input.invalid", name, f"{name} is nested too deeply.") from None
-    if not launches:
-        message = (
-            f"{name} holds no vLLM launch. lint reads `vllm serve` and `python -m "
-            "vllm.entrypoints.openai.api_server` commands and vLLM's YAML config, but not Python."
+@dataclass(frozen=True)
+class DocumentFormat:
+    """One kind of YAML or JSON document that can hold launches."""
+
+    recognises: Callable[[Table, Source], bool]
+    read: Callable[[Table, Source], list[Launch]]
+
+
+def read_source(source: Source) -> list[Launch]:
+    """Raises Refused."""
+    return next(one for one in FILE_FORMATS if one.recognises(source)).read(source)
+
+
+def is_known(source: Source) -> bool:
+    """Whether a file in which no launch was found can be trusted to have none."""
+    format = next(one for one in FILE_FORMATS if one.recognises(source))
+    if format.read is _launches_in_documents:
+        tables = [one for one in source.documents if isinstance(one, Table)]
+        return all(_format_of(one, source) is not DOCUMENT_FORMATS[-1] for one in tables) and bool(
+            tables
         )
-        raise BadInput("input.no-launch", name, message, USAGE)
-    if len(launches) > MAX_LAUNCHES or any(len(one.arguments) > MAX_WORDS for one in launches):
-        limits = f"{MAX_LAUNCHES} launches, or {MAX_WORDS} arguments in one"
-        raise BadInput("input.too-large", name, f"{name} is over the limit of {limits}.")
-    return launches
+    return (
+        format is not FILE_FORMATS[-1] or source.text.startswith("#!") or source.has_suffix(".sh")
+    )
 
 
-def _launches_in_file(file: AnyPath, inherited: Mapping[str, str]) -> list[Launch]:
-    name, text = display_name(file), undecorated_text(read_text(file, MAX_BYTES))
-    reader = next(one for one in FORMATS if one.recognises(name, text))
-    launches = reader.read(name, text, inherited)
-    return [replace(launch, folder=os.path.dirname(file)) for launch in launches]
+def is_documents(source: Source) -> bool:
+    if source.has_suffix(".yaml", ".yml", ".json"):
+        return True
+    if source.text.startswith("#!") or (source.inside and source.has_suffix(".sh")):
+        return False
+    if manifest := _MANIFEST.search(source.text):
+        return "<<" not in source.text[: manifest.start()]
+    is_script = "<<" in source.text or _has_shell_launch(source.text)
+    return bool(_YAML_KEY.search(source.text)) and not is_script
+
+
+def _has_shell_launch(text: str) -> bool:
+    return any(LAUNCH.search(line.partition("#")[0]) for line in text.split("\n"))
+
+
+def _launches_in_documents(source: Source) -> list[Launch]:
+    try:
+        documents = [one for one in source.documents if isinstance(one, Table)]
+    except InvalidText:
+        if not _TEMPLATE.search(source.text):
+            raise
+        return _unread(source, "it is a template, and lint reads what `helm template` prints")
+    return [launch for one in documents for launch in _format_of(one, source).read(one, source)]
+
+
+def _format_of(document: Table, source: Source) -> DocumentFormat:
+    return next(one for one in DOCUMENT_FORMATS if one.recognises(document, source))
+
+
+def _launches_in_config_map(document: Table, source: Source) -> list[Launch]:
+    """A script that a container mounts is read there."""
+    launches = other.launches_in_texts(document, source)
+    is_used = launches and kubernetes.is_used(text(document, "metadata", "name"), source)
+    return [] if is_used else launches
+
+
+def _launches_in_script(source: Source) -> list[Launch]:
+    if source.inside and not source.has_suffix(".sh"):
+        return []
+    return launches_in_script(source.text, source.variables, source.read_inside, source.budget)
+
+
+def _unread(source: Source, why: str) -> list[Launch]:
+    found = _STARTS_VLLM.search(source.text)
+    return [unread_launch(why, source.text.count("\n", 0, found.end()) + 1)] if found else []
+
+
+# In each table, the first format that recognises the input reads it.
+FILE_FORMATS = (
+    FileFormat(notebook.is_notebook, notebook.launches_in_notebook),
+    FileFormat(program.is_python, program.launches_in_python),
+    FileFormat(
+        lambda source: source.has_suffix(*UNREAD_SUFFIXES),
+        lambda source: _unread(source, "lint does not read this format"),
+    ),
+    FileFormat(dockerfile.is_dockerfile, dockerfile.launches_in_dockerfile),
+    FileFormat(unit.is_unit, unit.launches_in_unit),
+    FileFormat(is_documents, _launches_in_documents),
+    FileFormat(djl.is_properties, djl.launches_in_properties),
+    FileFormat(djl.is_variables, djl.launches_in_variables),
+    FileFormat(lambda source: True, _launches_in_script),
+)
+DOCUMENT_FORMATS = (
+    DocumentFormat(lambda one, source: text(one, "kind") == "ConfigMap", _launches_in_config_map),
+    DocumentFormat(ray.is_ray, ray.launches_in_ray),
+    DocumentFormat(kubernetes.is_kubernetes, kubernetes.launches_in_object),
+    DocumentFormat(compose.is_compose, compose.launches_in_compose),
+    DocumentFormat(ecs.is_task_definition, ecs.launches_in_task_definition),
+    DocumentFormat(helm.is_ai_on_eks, helm.launches_in_ai_on_eks),
+    DocumentFormat(helm.is_production_stack, helm.launches_in_production_stack),
+    DocumentFormat(vllm_config.is_vllm_config, vllm_config.launches_in_config),
+    DocumentFormat(lambda one, source: True, other.launches_in_other),
+)

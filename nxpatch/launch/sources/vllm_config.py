@@ -2,75 +2,95 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
+import posixpath
 from collections.abc import Mapping
 from typing import Any
 
 from nxpatch.files.lines import undecorated_text
 from nxpatch.files.text import read_text
+from nxpatch.launch.limits import MAX_BYTES, MAX_WORDS, InvalidText, OverLimit, Refused
 from nxpatch.launch.model import Launch
-from nxpatch.launch.sources.limits import MAX_BYTES, MAX_WORDS, USAGE
-from nxpatch.launch.words import Unknown, shown, unknown_in
-from nxpatch.report.errors import BadInput
+from nxpatch.launch.sources.documents import Table, invalid_yaml, parse_yaml
+from nxpatch.launch.sources.source import Source
+from nxpatch.launch.words import Unknown, not_read, shown, unknown_in
 
-_YAML_KEY = re.compile(r"^[\w-]{1,80}:(?: |$)", re.MULTILINE)
-_SHELL_LAUNCH = re.compile(r"^[^#\n]{0,400}(?:vllm +serve|api_server)", re.MULTILINE)
-_MOST_YAML_ALIASES = 20
+_OF_CHARTS = {"image", "resources", "env", "service", "command", "args"}
 
 
-def is_vllm_config(name: str, text: str) -> bool:
-    if name.lower().endswith((".yaml", ".yml")):
-        return True
-    return bool(_YAML_KEY.search(text)) and not (
-        text.startswith("#!") or _SHELL_LAUNCH.search(text)
-    )
+def is_vllm_config(document: Table, source: Source) -> bool:
+    """At least half of its keys are flags, and none is of the kind that Helm values have."""
+    if source.inside or any(key in _OF_CHARTS or key != key.lower() for key in document):
+        return False
+    flags = [key for key in document if f"--{key.replace('_', '-')}" in source.inputs.flags]
+    return 0 < len(document) <= 2 * len(flags) and len(source.documents) == 1
 
 
-def launches_in_config(name: str, text: str, inherited: Mapping[str, str]) -> list[Launch]:
-    return [
-        Launch("serve", ["vllm", "serve"], [], dict(inherited), config=name, files={name: text})
-    ]
+def launches_in_config(document: Table, source: Source) -> list[Launch]:
+    launch = Launch("serve", ["vllm", "serve"], [], dict(source.variables), config=source.name)
+    launch.files = {source.name: source.text}
+    launch.line, launch.span = document.line, (document.line, document.last_line)
+    return [launch]
+
+
+def config_path(launch: Launch) -> str:
+    pairs = zip(launch.arguments, launch.arguments[1:], strict=False)
+    return next((path for flag, path in pairs if flag == "--config"), "")
 
 
 def read_config(launch: Launch) -> Mapping[str, Any] | Unknown | None:
     """What the launch's YAML config holds. A relative path may start from the script's folder."""
-    pairs = zip(launch.arguments, launch.arguments[1:], strict=False)
-    path = launch.config or next((path for flag, path in pairs if flag == "--config"), "")
-    if not path:
+    if launch.config:
+        return _parse_config(str(launch.files[launch.config]))
+    if not (named := config_path(launch)):
         return None
+    text = _config_text(launch, named)
+    try:
+        return text if isinstance(text, Unknown) else _parse_config(shown(text))
+    except Refused as error:
+        place = f", at line {error.line}," if error.line else ""
+        error.args, error.line = (f"names {shown(named)}, which{place} {error}",), 0
+        raise
+
+
+def _config_text(launch: Launch, named: str) -> str | Unknown:
+    path = posixpath.normpath(named if named[0] == "~" else posixpath.join(launch.cwd, named))
     if path in launch.files:
-        return _parse_yaml(shown(launch.files[path]), shown(path))
+        return launch.files[path]
     if unknown := unknown_in(path):
         return unknown
+    # The script writes a file of that name, or of a name that is not known.
+    names = {posixpath.basename(written) for written in launch.files}
+    if launch.deployed or posixpath.basename(path) in names:
+        return not_read(named)
     for folder in ("", launch.folder):
         local = os.path.join(folder, os.path.expanduser(path))
         if os.path.isfile(local):
-            return _parse_yaml(undecorated_text(read_text(local, MAX_BYTES)), path)
-    return Unknown(f"{path} is not here")
+            return undecorated_text(read_text(local, MAX_BYTES))
+    return Unknown(f"{named} is not here", unread=True)
 
 
-def _parse_yaml(text: str, name: str) -> Mapping[str, Any]:
+def _parse_config(text: str) -> Mapping[str, Any]:
+    """With YAML's types, as vLLM reads it."""
     import yaml
 
+    class Loader(yaml.SafeLoader):
+        def construct_object(self, node: Any, deep: bool = False) -> Any:
+            try:
+                value = super().construct_object(node, deep)
+                str(value)  # Python refuses to print a vast number
+            except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
+                problem = f"a value is no {node.tag.rpartition(':')[2]}"
+                raise InvalidText("YAML", problem, node.start_mark.line + 1) from None
+            return value
+
+    parse_yaml(text)  # holds it to the limits
     try:
-        # A few nested aliases can stand for gigabytes.
-        if (
-            sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text))
-            > _MOST_YAML_ALIASES
-        ):
-            raise ValueError(f"it has over {_MOST_YAML_ALIASES} aliases")
-        config = yaml.safe_load(text)
-        json.dumps(config, default=str, skipkeys=True)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else error
-        raise BadInput("input.invalid", name, f"{name} is not valid YAML: {problem}.") from None
-    if not isinstance(config, dict) or {"apiVersion", "services", "jobs"} & config.keys():
-        message = f"{name} is not a vLLM config, which has lines such as `max-num-seqs: 4`."
-        hint = f"For a Kubernetes or Compose file, give the command itself:\n{USAGE}"
-        raise BadInput("input.no-launch", name, message, hint)
+        config = yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        raise invalid_yaml(error) from None
+    if not isinstance(config, dict):
+        raise Refused("is not a vLLM config, which has lines such as `max-num-seqs: 4`")
     if len(config) > MAX_WORDS:
-        raise BadInput("input.too-large", name, f"{name} is over the limit of {MAX_WORDS} keys.")
+        raise OverLimit(f"{MAX_WORDS} keys")
     return config

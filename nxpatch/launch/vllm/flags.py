@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.environment.versions import compare, numbers
+from nxpatch.launch.limits import MAX_DEPTH, OverLimit
 from nxpatch.launch.words import FENCE, unknown_in
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgt])|(\d+)([KMGT])")
+_BRACKET = re.compile(r"[][{}]")
 _NUMBER_IN_PLACE = "987000654000321"  # valid in JSON both as a value and inside a string
 
 
@@ -112,6 +115,9 @@ def table_for(version: str, tables: Sequence[FlagTable]) -> FlagTable:
 
 def read_json(word: str) -> Any:
     """Reads JSON. A value with something unexpanded in it becomes Unknown."""
+    depths = itertools.accumulate(1 if one in "[{" else -1 for one in _BRACKET.findall(word))
+    if any(depth > MAX_DEPTH for depth in depths):
+        raise OverLimit(f"{MAX_DEPTH} levels of nesting")
     unknown = unknown_in(word)
     if unknown is None:
         return json.loads(word)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nxpatch.launch.limits import MAX_DEPTH, OverLimit
 from nxpatch.launch.vllm.flags import Flag, FlagTable, read_json
 from nxpatch.launch.words import FENCE, shown
+from nxpatch.report.secrets import excerpt
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
 _LONG_DASH = re.compile(r"^-?[\u2013\u2014]-?(?=[a-z])")
@@ -64,6 +67,8 @@ def read_options(arguments: Sequence[str], table: FlagTable) -> list[Option]:
 def _option(word: str, rest: list[str], spellings: dict[str, Flag]) -> Option:
     typed, equals, inline = word.partition("=")
     name, *keys = typed.split(".")
+    if len(keys) > MAX_DEPTH:
+        raise OverLimit(f"{MAX_DEPTH} dotted parts in a flag")
     name = "--" + name[2:].replace("_", "-") if name.startswith("--") else name
     values = [inline] if equals else []
     if word.startswith("-O"):
@@ -82,8 +87,13 @@ def _option(word: str, rest: list[str], spellings: dict[str, Flag]) -> Option:
     elif FENCE not in name:
         option.complaint = "unknown"
         option.value = nested(["", *keys], values[0])[""] if values else True
-        option.candidates = difflib.get_close_matches(f"--{name.lower().strip('-')}", spellings, 1)
+        option.candidates = list(_nearest(name[:100], tuple(spellings)))
     return option
+
+
+@functools.lru_cache(maxsize=1024)
+def _nearest(name: str, spellings: tuple[str, ...]) -> Sequence[str]:
+    return difflib.get_close_matches(f"--{name.lower().strip('-')}", spellings, 1)
 
 
 def _take_values(option: Option, rest: list[str]) -> None:
@@ -115,9 +125,8 @@ def _read_value(option: Option, flag: Flag, *, negated: bool) -> None:
             values = [flag.read(word) for word in option.values]
             option.value = values if flag.takes_many else values[0]
         except ValueError as error:
-            given = (
-                "" if "JSON" in flag.reader else f", not {shown(' '.join(option.values))[:80]!r}"
-            )
+            typed = excerpt(shown(" ".join(option.values)), 80)
+            given = "" if "JSON" in flag.reader else f", not {typed!r}"
             option.complaint = f"takes {error}{given}"
 
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.environment.versions import satisfies
 from nxpatch.launch.model import Launch
 from nxpatch.launch.vllm.flags import FlagTable
 from nxpatch.launch.vllm.options import MECHANICAL, Option, merged, read_options
+from nxpatch.launch.vllm.settings import setting_options
 from nxpatch.launch.words import ASSIGNMENT, Unknown, is_opaque, shown, unknown_in, with_fences
 from nxpatch.report.model import Finding, Level
+from nxpatch.report.secrets import excerpt
 
 _API_SERVER_TAKES_A_WORD = ">=0.10"  # one word without a flag, which it ignores
 _READS_TABLES = ">=0.16"
@@ -41,7 +43,7 @@ class ParsedLaunch:
 
     def hide(self, unknown: Unknown | None) -> None:
         if unknown and not self.hidden:
-            self.hidden = Unknown(unknown.reason)
+            self.hidden = replace(unknown, is_set=False)
 
     def report(self, id: str, level: Level, subject: str, message: str, hint: str = "") -> None:
         source = f"vLLM {self.table.version}, argument parser" if self.table.exact else ""
@@ -57,7 +59,7 @@ def parse_launch(
 ) -> ParsedLaunch:
     """`config` is what the YAML file of --config holds."""
     arguments = _from_settings(launch.arguments, table) if launch.entry == "fragment" else None
-    options = read_options(arguments or launch.arguments, table)
+    options = read_options(arguments or launch.arguments, table) + setting_options(launch, table)
     parsed = ParsedLaunch(launch, table, options)
     if isinstance(config, Unknown):
         parsed.hide(config)
@@ -125,7 +127,7 @@ def _collect_values(parsed: ParsedLaunch) -> None:
 
 def _place_words(parsed: ParsedLaunch) -> None:
     entry, values = parsed.launch.entry, parsed.values
-    wants_model = entry != "api_server" and "--model" not in values
+    wants_model = entry in ("serve", "fragment") and "--model" not in values
     parsed.spare_word = entry == "api_server" and bool(
         satisfies(parsed.table.version, _API_SERVER_TAKES_A_WORD)
     )
@@ -151,7 +153,7 @@ def _stray(parsed: ParsedLaunch, word: str, before: Option | None) -> None:
     subject = before.name if before and before.name else word
     if parsed.launch.entry == "serve" and before is None:
         subject = "--model"
-    message = f"{shown(word)[:80]!r} belongs to no flag."
+    message = f"{excerpt(shown(word), 80)!r} belongs to no flag."
     hint = "Quote a value that has spaces. The API server takes its model with --model."
     if parsed.spare_word:
         parsed.spare_word = False
@@ -179,7 +181,8 @@ def _complain(parsed: ParsedLaunch, option: Option) -> None:
         message = f"Going by the flags of the vLLM versions nearest to {version}, {name} {said}."
         parsed.report("launch.doubtful-flag", "warning", name, message, near)
     elif option.complaint == "unknown":
-        parsed.refuse("launch.unknown-flag", name, f"vLLM {version} has no flag {name}.", near)
+        what = f"keyword {name[2:].replace('-', '_')}" if parsed.launch.settings else f"flag {name}"
+        parsed.refuse("launch.unknown-flag", name, f"vLLM {version} has no {what}.", near)
     else:
         parsed.refuse("launch.bad-value", name, f"{name} {option.complaint}.")
 
@@ -215,6 +218,8 @@ def _config_options(
     source = f"vLLM {table.version}, load_config_file"
     for key, value in config.items():
         read = read_options([f"--{key}", *_config_words(value)], table)
+        if not read:  # the key is empty
+            continue
         option = read[0]
         if value is False and option.flag and option.flag.takes == "toggle":
             if satisfies(table.version, _READS_FALSE):
@@ -227,7 +232,8 @@ def _config_options(
                 )
         elif value is not False and value != []:
             options += read
-        if isinstance(value, dict) and option.flag and not satisfies(table.version, _READS_TABLES):
+        nested = isinstance(value, dict) and option.flag and option.values
+        if nested and not satisfies(table.version, _READS_TABLES):
             option.complaint = option.complaint or "nested"
     return options, findings
 

@@ -6,13 +6,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nxpatch.environment.stack import PLUGIN, Stack
+from nxpatch.environment.stack import PLUGIN, Package, Stack
 from nxpatch.environment.versions import numbers, satisfies
-from nxpatch.launch.model import Launch
+from nxpatch.launch.model import Container, Launch
 from nxpatch.matrix.identify import identify
 from nxpatch.matrix.releases import Matrix
 
-_AWS_IMAGE = re.compile(r"vllm-neuronx:(\d{1,3}\.\d{1,3}\.\d{1,3})")
+_IMAGE = "the image's tag"
+# The tags of AWS's, Hugging Face's and vLLM's own images, and any that holds "vllm0.9.1".
+_VLLM_TAG = re.compile(
+    r"(?:vllm-(?:inference-)?neuronx:|vllm-neuron-release-repo:v|vllm)(0\.\d{1,3}\.\d{1,3})"
+)
+_SDK_TAG = re.compile(r"sdk-?(2\.\d{1,3}(?:\.\d{1,3})?)")
 
 
 @dataclass
@@ -33,20 +38,41 @@ class VllmVersions:
     guessed: bool = False  # the stack says nothing, so these are all that nxpatch knows
 
 
-def era_of(version: str, eras: Sequence[Era]) -> Era:
-    return next(era for era in eras if satisfies(version, era.vllm))
+def era_of(version: str, eras: Sequence[Era], *, optimum: bool = False) -> Era:
+    fitting = (era for era in eras if (era.name == "optimum") == optimum)
+    return next(era for era in fitting if satisfies(version, era.vllm))
 
 
-def possible_versions(stack: Stack, matrix: Matrix, launches: Sequence[Launch]) -> VllmVersions:
+def stack_of_image(container: Container, matrix: Matrix) -> Stack | None:
+    """What an image's tag says of the packages in it. None where it says nothing."""
+    vllm, sdk = ("".join(one.findall(container.image)[:1]) for one in (_VLLM_TAG, _SDK_TAG))
+    if container.own_vllm is not None:
+        vllm, sdk = container.own_vllm, sdk if container.own_vllm else ""
+    if not (vllm or sdk):
+        return None
+    versions = {"vllm": vllm} if vllm else {}
+    for release in (one for one in matrix.releases if one.sdk == sdk):
+        versions |= {name: one[0] for name, one in release.packages.items() if len(one) == 1}
+        plugins = [one.plugin for one in release.vllm if one.version == vllm and one.plugin]
+        versions |= {PLUGIN: plugins[0]} if plugins else {}
+    packages = {name: Package(name, version) for name, version in versions.items()}
+    return Stack(_IMAGE, packages=packages, sdk_hint=sdk)
+
+
+def possible_versions(
+    stack: Stack, matrix: Matrix, launches: Sequence[Launch] = ()
+) -> VllmVersions:
+    """The image of one of the launches stands in for a stack that has no vLLM."""
+    if not (stack.version("vllm") or stack.version(PLUGIN)):
+        images = (stack_of_image(launch.container, matrix) for launch in launches)
+        stack = next(filter(None, images), stack)
     if version := _release(stack.version("vllm")):
-        return VllmVersions([version])
+        return VllmVersions([version], _IMAGE if stack.label == _IMAGE else "")
     pairings = [pairing for release in matrix.releases for pairing in release.vllm]
     plugin = numbers(stack.version(PLUGIN))
     paired = [p.version for p in pairings if p.plugin and numbers(p.plugin)[:2] == plugin[:2]]
     if paired:
         return VllmVersions(_ordered(paired), f"{PLUGIN} {stack.version(PLUGIN)}")
-    if tags := _AWS_IMAGE.findall(" ".join(word for one in launches for word in one.prefix)):
-        return VllmVersions(_ordered(tags), "AWS's image")
     sdk = identify(stack, matrix)
     hint = numbers(stack.sdk_hint)[:2]
     releases = sdk.candidates or [one for one in matrix.releases if one.series == hint]

@@ -3,89 +3,192 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from nxpatch.launch.sources.shell.syntax import (
-    CONTINUATION,
-    ShellCommand,
-    ShellError,
-    split_commands,
-    units,
-)
-from nxpatch.launch.words import FENCE, PLACEHOLDER, fenced
+from nxpatch.launch.limits import MAX_WORD, Budget, OverLimit
+from nxpatch.launch.sources.shell.state import ARGUMENTS, ShellState
+from nxpatch.launch.sources.shell.syntax import CONTINUATION, ShellCommand, split_commands, units
+from nxpatch.launch.words import ASSIGNMENT, FENCE, HOME, PLACEHOLDER, fenced, shown
 
-Variables = Mapping[str, list[str]]  # a plain variable is an array of one
-
-_PARAMETER = re.compile(r"\$(\w+)|\$\{(\w+)(\[[@*]\])?(?:(:?[-=?])(.*))?\}", re.DOTALL)
-_WHOLE_ARRAY = re.compile(r'"\$\{(\w+)\[@\]\}"')
-_LONGEST = 128 << 10
-
-
-def expand(word: str, variables: Variables) -> list[str]:
-    """The arguments that one typed word becomes."""
-    if (array := _WHOLE_ARRAY.fullmatch(word)) and array[1] in variables:
-        return variables[array[1]]
-    expand_whole(word, variables)  # refuses a word that is too long, before it is split
-    fields: list[str | None] = [None]
-    for unit in units(word, in_quotes=False):
-        text = _unquoted(unit, variables)
-        splits = unit.startswith("$") and FENCE not in text
-        for index, piece in enumerate(re.split(r"\s+", text) if splits else [text]):
-            if index:
-                fields.append(None)
-            if piece or unit[0] in "'\"":
-                fields[-1] = (fields[-1] or "") + piece
-    return [field for field in fields if field is not None]
+_PARAMETER = re.compile(r"\$([\w@*]+)|\$\{(\w+|[@*])(\[[@*]\])?(?:(:?)([-=?+])(.*))?\}", re.DOTALL)
+_WHOLE_ARRAY = re.compile(r'"\$(?:\{(\w+)\[@\]\}|@|\{@\})"|\$\{(\w+)\[@\]\+"\$\{\2\[@\]\}"\}')
+_SETS = re.compile(r"(?<![=!<>])=(?!=)|\+\+|--")
+_PATTERN = re.compile(r"[*?]|\[[^][]{1,80}\]")
+_BRACES = re.compile(r"\{[^{}]{0,400}(?:,|\.\.)[^{}]{0,400}\}")
+_TILDE = re.compile(r"~(?=/|$)")
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
+_BLANKS = " \t\n"
 
 
-def expand_whole(word: str, variables: Variables) -> str:
-    """The value of an assignment, which is never split."""
-    return _joined(_unquoted(unit, variables) for unit in units(word, in_quotes=False))
+@dataclass
+class Expander:
+    """Turns typed words into arguments, in one state of a shell."""
+
+    state: ShellState
+    budget: Budget
+    as_typed: dict[str, str]  # gets each unknown word that may become several, or none
+
+    def fields(self, word: str) -> list[str]:
+        """The arguments that one typed word becomes."""
+        if array := _WHOLE_ARRAY.fullmatch(word):
+            items = self.state.variables.get(array[1] or array[2] or ARGUMENTS)
+            self.budget.spend(sum(len(item) + 8 for item in items or ()))
+            if items is None or (len(items) == 1 and FENCE in items[0] and array.lastindex):
+                return [self._several(word.strip('"'), word)]
+            return items
+        if ASSIGNMENT.fullmatch(word):
+            name, _, value = word.partition("=")
+            if value.startswith("~"):
+                return [f"{name}={self.whole(value)}"]
+        typed = list(units(word, in_quotes=False))
+        texts = self._unquoted_units(typed)
+        self._joined(texts)
+        bare = "".join("_" if _is_special(unit) else unit for unit in typed)
+        if _BRACES.search(bare) or "[@]" in word or ("$@" in word and word != "$@"):
+            return [self._several(word, word)]
+        if _PATTERN.search(bare) and not word.startswith("-") and "/" in bare:
+            return [self._several(word, word)]
+        return self._split(word, typed, texts)
+
+    def whole(self, word: str) -> str:
+        """The value of an assignment, which is never split."""
+        return self._joined(self._unquoted_units(list(units(word, in_quotes=False))))
+
+    def input_of(self, command: ShellCommand) -> str | None:
+        """The here-document or here-string."""
+        if command.heredoc is None:
+            return self.whole(command.here_string) + "\n" if command.here_string else None
+        if command.heredoc_expands:
+            return self._in_quotes(command.heredoc, "$`\\")
+        return command.heredoc
+
+    def _several(self, expression: str, typed: str) -> str:
+        self.as_typed[fenced(expression)] = shown(typed)
+        return fenced(expression)
+
+    def _split(self, word: str, typed: list[str], texts: list[str]) -> list[str]:
+        separators = "".join(self.state.variables.get("IFS", [_BLANKS]))
+        fields: list[str | None] = [None]
+        for unit, text in zip(typed, texts, strict=True):
+            pieces = [text]
+            if unit[0] in "$`" and not unit.startswith("$'"):
+                quotes = unit[1:2] == "{" and re.search(r"""["'\\]""", unit)
+                if separators.strip(_BLANKS) or (quotes and len(text.split()) != 1):
+                    return [self._several(word, word)]
+                pieces = _pieces(text, separators)
+                self.as_typed |= {one: shown(one) for one in pieces if _is_one_unknown(one)}
+            for index, piece in enumerate(pieces):
+                if index:
+                    fields.append(None)
+                if piece or unit[0] in "'\"" or unit.startswith("$'"):
+                    fields[-1] = (fields[-1] or "") + piece
+        self.budget.spend(8 * len(fields))
+        return [field for field in fields if field is not None]
+
+    def _unquoted_units(self, typed: list[str]) -> list[str]:
+        texts = [self._unquoted(unit) for unit in typed]
+        if typed and _TILDE.match(typed[0]) and (typed[0] != "~" or len(typed) == 1):
+            texts[0] = HOME + texts[0][1:]
+        return texts
+
+    def _unquoted(self, unit: str) -> str:
+        if unit[0] == "'":
+            return unit[1:-1]
+        if unit.startswith("$'"):
+            if set(re.findall(r"(?s)\\(.)", unit)) - _ESCAPES.keys():
+                return fenced(f"$(printf %s {unit})")
+            return re.sub(r"\\(.)", lambda escape: _ESCAPES[escape[1]], unit[2:-1])
+        if unit[0] == '"':
+            return self._in_quotes(unit[1:-1], '$`\\"')
+        if unit[0] == "\\":
+            return "" if CONTINUATION.fullmatch(unit) else unit[1:]
+        return self._substituted(unit, in_quotes=False)
+
+    def _in_quotes(self, text: str, escapable: str) -> str:
+        return self._joined(
+            unit[1:] if unit[0] == "\\" and unit[1:] in escapable else self._substituted(unit, True)
+            for unit in units(text, in_quotes=True)
+            if unit != "\\\n"
+        )
+
+    def _substituted(self, unit: str, in_quotes: bool) -> str:
+        if parameter := _PARAMETER.fullmatch(unit):
+            value = self._parameter(parameter, in_quotes)
+            self.budget.spend(len(value))
+            return value
+        if unit.startswith(("$((", "${")):
+            if _SETS.search(unit):
+                self.state.forget(unit)
+        elif unit.startswith("$(") and "<<" in unit:
+            inner = [one for one in split_commands(unit[2:-1]) if one != "\n"]
+            if len(inner) == 1 and isinstance(inner[0], ShellCommand) and inner[0].words == ["cat"]:
+                return (self.input_of(inner[0]) or fenced(unit)).rstrip("\n")
+        unknown = (unit[0] in "$`<" and len(unit) > 1) or PLACEHOLDER.fullmatch(unit)
+        return fenced(unit) if unknown else unit
+
+    def _parameter(self, parameter: re.Match[str], in_quotes: bool) -> str:
+        """A variable that the script does not set counts as unset only where it has a default."""
+        unit, name, operator = parameter[0], parameter[1] or parameter[2], parameter[5]
+        value, known = self._value(name, bool(parameter[3]))
+        if operator in (None, "?"):
+            return value if value is not None else "" if known else fenced(unit)
+        doubtful = not known and (self.state.unread or operator == "+")
+        if value is not None and FENCE in value and not "".join(value.split(FENCE)[::2]):
+            doubtful = True
+        if doubtful or (in_quotes and re.search(r"['\\~]", parameter[6])):
+            self.state.forget(unit if "=" in unit else "")
+            return fenced(unit)
+        is_set = value is not None and bool(value or not parameter[4])
+        if is_set != (operator == "+"):
+            return value or ""
+        default = self.whole(parameter[6])
+        if operator == "=":
+            self.state.assign(name, [default])
+        return default
+
+    def _value(self, name: str, every_item: bool) -> tuple[str | None, bool]:
+        """The value, or None; and whether the script settles it."""
+        by_position = name.isdecimal() and len(name) < 5
+        items = self.state.variables.get(ARGUMENTS if by_position or name == "*" else name)
+        if items is None or name == "0":
+            return None, False
+        if not by_position:
+            chosen = items if every_item or name in "@*" else items[:1]
+            return (" ".join(chosen) if chosen else None), True
+        if any(self.may_be_several(item) for item in items[: int(name)]):
+            return fenced(f"${name}"), True
+        return (items[int(name) - 1] if 0 < int(name) <= len(items) else None), True
+
+    def may_be_several(self, word: str) -> bool:
+        return FENCE in word and (word in self.as_typed or "@" in word)
+
+    def _joined(self, pieces: Iterable[str]) -> str:
+        text = ""
+        for piece in pieces:
+            text += piece
+            if len(text) > MAX_WORD:
+                raise OverLimit(f"{MAX_WORD >> 10} KiB in one word")
+        self.budget.spend(len(text))
+        return text
 
 
-def heredoc_text(command: ShellCommand, variables: Variables) -> str:
-    body = command.heredoc or ""
-    return _in_quotes(body, variables, "$`\\") if command.heredoc_expands else body
+def _is_special(unit: str) -> bool:
+    return unit[0] in "'\"`$\\\0" or bool(PLACEHOLDER.fullmatch(unit))
 
 
-def _unquoted(unit: str, variables: Variables) -> str:
-    if unit[0] == "'":
-        return unit[1:-1]
-    if unit[0] == '"':
-        return _in_quotes(unit[1:-1], variables, '$`\\"')
-    if unit[0] == "\\":
-        return "" if CONTINUATION.fullmatch(unit) else unit[1:]
-    return _substituted(unit, variables)
+def _is_one_unknown(word: str) -> bool:
+    return word[:1] == word[-1:] == FENCE and word.count(FENCE) == 2 and word != HOME
 
 
-def _in_quotes(text: str, variables: Variables, escapable: str) -> str:
-    return _joined(
-        unit[1:] if unit[0] == "\\" and unit[1:] in escapable else _substituted(unit, variables)
-        for unit in units(text, in_quotes=True)
-        if not CONTINUATION.fullmatch(unit)
-    )
-
-
-def _substituted(unit: str, variables: Variables) -> str:
-    if parameter := _PARAMETER.fullmatch(unit):
-        name, operator = parameter[1] or parameter[2], parameter[4] or ""
-        items = variables.get(name)
-        value = " ".join(items if parameter[3] else items[:1]) if items is not None else None
-        if operator.endswith(("-", "=")) and (value is None or (operator[0] == ":" and not value)):
-            return expand_whole(parameter[5], variables)
-        return fenced(unit) if value is None else value
-    if unit.startswith("$("):
-        inner = split_commands(unit[2:-1])
-        if len(inner) == 1 and inner[0].words == ["cat"] and inner[0].heredoc is not None:
-            return heredoc_text(inner[0], variables).rstrip("\n")
-    unknown = (unit[0] in "$`" and len(unit) > 1) or PLACEHOLDER.fullmatch(unit)
-    return fenced(unit) if unknown else unit
-
-
-def _joined(pieces: Iterable[str]) -> str:
-    text = ""
-    for piece in pieces:
-        text += piece
-        if len(text) > _LONGEST:
-            raise ShellError(f"a word grows past {_LONGEST >> 10} KiB, more than Linux allows")
-    return text
+def _pieces(text: str, separators: str) -> list[str]:
+    """Splits the text, but not inside what is unexpanded."""
+    pieces = [""]
+    for index, part in enumerate(text.split(FENCE)):
+        if index % 2:
+            pieces[-1] += fenced(part)
+        else:
+            first, *rest = re.split(f"[{separators}]+", part) if separators else [part]
+            pieces[-1] += first
+            pieces += rest
+    return pieces

@@ -1,4 +1,4 @@
-"""Splits a shell script into simple commands, with their words still as they were typed."""
+"""Splits a shell script into operators and simple commands, with their words as typed."""
 
 from __future__ import annotations
 
@@ -6,29 +6,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nxpatch.launch.words import PLACEHOLDER
+from nxpatch.launch.limits import MAX_DEPTH, InvalidText
+from nxpatch.launch.words import FENCE, PLACEHOLDER
 
 # A shell ends the command at spaces after the backslash. lint reads on, and warns of them.
 CONTINUATION = re.compile(r"\\[ \t]*\n")
 
-_BLANK = re.compile(r"(?:[ \t\xa0]|\\[ \t]*\n)+|#[^\n]*")
+_BLANK = re.compile(r"(?:[ \t\xa0]|\\[ \t]*\n)+|#(?:\0[^\0]*\0|[^\n\0])*")
 _LOOSE = re.compile(r"\\[ \t]+\n")
-_HEREDOC = re.compile(r"""<<(-?)[ \t]*(['"\\]?)([\w.-]+)['"]?""")
-_REDIRECTION = re.compile(r"(?:\d{0,2}|&)(>>|>&|>\||>|<<<|<&|<)[ \t]*")
-_OPERATOR = re.compile(r"&&|\|\||;;|\|&|[\n;&|()]")
-_PLAIN = re.compile(r"""[^\s;&|()<>'"`$\\{]+""")
-_RUN = re.compile(rf"""\$(?:[A-Za-z_]\w*|[\d@*#?!$])|{PLACEHOLDER.pattern}|[^'"`$\\<{{]+""")
-_CLOSERS = {'"': '"', "`": "`", "$(": ")", "${": "}", "(": ")"}
-_DEEPEST = 50
-
-
-class ShellError(Exception):
-    """A shell would refuse the script."""
-
-
-def _error(text: str, position: int, problem: str) -> ShellError:
-    line = text.count("\n", 0, position) + 1
-    return ShellError(f"line {line}: {problem}")
+_HEREDOC = re.compile(r"""(?<!<)<<(-?)[ \t]*(['"\\]?)((?!\d+\b)[\w.-]+)['"]?""")
+_REDIRECTION = re.compile(r"(\d{0,2}|&)(>>|>&|>\||>|<<<|<&|<)(?!\()[ \t]*")
+_OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\|&|[\n;&|()]")
+_TEST = re.compile(r"\[\[\s.{0,1000}?\s\]\]|\(\((?:[^()\n]|\([^()\n]{0,200}\)){0,200}\)\)", re.S)
+_PLAIN = re.compile(r"""[^\s;&|()<>'"`$\\{\0]+""")
+_RUN = re.compile(rf"""\$(?:[A-Za-z_]\w*|[\d@*#?!$-])|{PLACEHOLDER.pattern}|[^'"`$\\<{{\0]+""")
+_VERBATIM = re.compile(r"'(?:\0[^\0]*\0|[^'\0])*'|\$'(?:\\.|[^'\\\0])*'", re.DOTALL)
+_CLOSERS = {'"': '"', "`": "`", "$(": ")", "<(": ")", ">(": ")", "${": "}", "(": ")"}
+_KEYWORDS = (
+    *("if", "then", "elif", "else", "fi", "case", "esac", "for", "select", "while", "until"),
+    *("do", "done", "function", "{", "}", "!"),
+)
 
 
 @dataclass
@@ -36,54 +33,94 @@ class ShellCommand:
     """One simple command of a script, before its words are expanded."""
 
     line: int
-    after: str  # the operator before it
+    last_line: int = 0
     words: list[str] = field(default_factory=list)
-    output: str = ""  # the file that it writes to
+    outputs: list[tuple[str, str]] = field(default_factory=list)  # such as (">>", "log")
     heredoc: str | None = None
     heredoc_expands: bool = True
+    here_string: str = ""
+    piped: bool = False  # into another command
     loose_continuation: bool = False
 
 
-def split_commands(text: str) -> list[ShellCommand]:
-    commands = [ShellCommand(1, "")]
+Token = ShellCommand | str  # a string is an operator or a keyword
+
+
+def split_commands(text: str) -> list[Token]:
+    """Raises InvalidText."""
+    tokens: list[Token] = []
     heredocs: list[tuple[ShellCommand, re.Match[str]]] = []
-    position = counted = 0
+    command, line, position = ShellCommand(1), 1, 0
     while position < len(text):
-        command = commands[-1]
+        start, ends = position, ""
         if match := _BLANK.match(text, position):
             command.loose_continuation |= bool(_LOOSE.search(match[0]))
             position = match.end()
         elif match := _HEREDOC.match(text, position):
             heredocs.append((command, match))
-            position = match.end()
-        elif not PLACEHOLDER.match(text, position) and (
-            match := _REDIRECTION.match(text, position)
-        ):
-            position = word_end(text, match.end())
-            if match[1] in (">", ">>"):
-                command.output = command.output or text[match.end() : position]
+            command.heredoc, position = "", match.end()
+        elif not PLACEHOLDER.match(text, start) and (match := _REDIRECTION.match(text, start)):
+            position = _redirect(command, text, match)
+        elif not command.words and (match := _TEST.match(text, position)):
+            command.words, position = [match[0][:2], match[0][2:-2]], match.end()
         elif match := _OPERATOR.match(text, position):
-            position = match.end()
-            while match[0] == "\n" and heredocs:
-                owner, opening = heredocs.pop(0)
-                owner.heredoc, position = _heredoc_body(text, position, opening)
-                owner.heredoc_expands = not opening[2]
-            commands.append(
-                ShellCommand(command.line + text.count("\n", counted, position), match[0])
-            )
-            counted = position
+            ends, position = match[0], match.end()
         else:
-            end = max(word_end(text, position), position + 1)
-            command.words.append(text[position:end])
-            position = end
-    return [command for command in commands if command.words or command.after == ";;"]
+            position = max(word_end(text, position), position + 1)
+            ends = _add_word(command, text[start:position], tokens)
+        command.last_line = line
+        if ends == "\n":
+            position = _read_heredocs(text, position, heredocs)
+        line += text.count("\n", start, position)
+        if ends:
+            command.piped = ends in ("|", "|&")
+            tokens += [command, ends] if _is_something(command) else [ends]
+            command = ShellCommand(line)
+    return [*tokens, command] if _is_something(command) else tokens
+
+
+def _is_something(command: ShellCommand) -> bool:
+    return bool(command.words or command.outputs)
+
+
+def _add_word(command: ShellCommand, word: str, tokens: list[Token]) -> str:
+    """Returns the keyword or operator that the word amounts to, if it does."""
+    if not command.words and word in _KEYWORDS:
+        return word
+    command.words.append(word)
+    return "\n" if tokens[-1:] == ["function"] else ""
+
+
+def _redirect(command: ShellCommand, text: str, match: re.Match[str]) -> int:
+    end = word_end(text, match.end())
+    if match[2] in (">", ">>", ">|"):
+        command.outputs.append((match[1] + match[2], text[match.end() : end]))
+    elif match[2] == "<<<":
+        command.here_string = text[match.end() : end]
+    return end
+
+
+def _read_heredocs(text: str, position: int, open: list[tuple[ShellCommand, re.Match[str]]]) -> int:
+    for owner, opening in open:
+        owner.heredoc, position = _heredoc_body(text, position, opening)
+        owner.heredoc_expands = not opening[2]
+    open.clear()
+    return position
+
+
+def _error(text: str, position: int, problem: str) -> InvalidText:
+    return InvalidText("shell", problem, text.count("\n", 0, position) + 1)
 
 
 def word_end(text: str, position: int) -> int:
     while position < len(text):
         if match := _PLAIN.match(text, position) or PLACEHOLDER.match(text, position):
             position = match.end()
-        elif text[position] in "'\"`$\\{" or text[position - 1 : position + 1] == "=(":
+        elif (
+            text[position] in "'\"`$\\{\0"
+            or text[position - 1 : position + 1] == "=("
+            or text.startswith(("<(", ">("), position)
+        ):
             position = unit_end(text, position)
         else:
             break
@@ -94,16 +131,18 @@ def unit_end(text: str, start: int, depth: int = 0, in_quotes: bool = False) -> 
     """The end of the character, escape, quotation or substitution that starts here."""
     if text[start] == "\\":
         match = CONTINUATION.match(text, start)
-        return match.end() if match else start + 2
-    if text[start] == "'" and not in_quotes:
-        if (end := text.find("'", start + 1)) < 0:
+        return match.end() if match else start + 1 + (text[start + 1 : start + 2] != FENCE)
+    if text[start] == FENCE:
+        return text.find(FENCE, start + 1) + 1 or len(text)
+    if text.startswith(("'", "$'"), start) and not in_quotes:
+        if not (match := _VERBATIM.match(text, start)):
             raise _error(text, start, "a ' is never closed")
-        return end + 1
-    opener = text[start : start + 2] if text[start] == "$" else text[start]
-    if opener not in _CLOSERS or (opener == "(" and in_quotes):
+        return match.end()
+    opener = text[start : start + 2] if text[start] in "$<>" else text[start]
+    if opener not in _CLOSERS or (opener[0] in "(<>" and in_quotes):
         return start + 1
-    if depth > _DEEPEST:
-        raise _error(text, start, f"quotes and brackets nest over {_DEEPEST} deep")
+    if depth > MAX_DEPTH:
+        raise _error(text, start, f"quotes and brackets nest over {MAX_DEPTH} deep")
     position = start + len(opener)
     while position < len(text):
         if text[position] == _CLOSERS[opener]:

@@ -1,0 +1,1 @@
+"""Reads launches out of the files that describe containers."""

@@ -1,0 +1,146 @@
+"""Reads a Compose file, with the `.env`, `env_file` and Dockerfile that lie beside it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from typing import Any
+
+from nxpatch.launch.limits import MAX_DEPTH, InvalidText
+from nxpatch.launch.model import Container, Launch
+from nxpatch.launch.sources.command import with_devices
+from nxpatch.launch.sources.deployments.container import ContainerSpec, launches_in_container
+from nxpatch.launch.sources.deployments.dockerfile import built_image
+from nxpatch.launch.sources.documents import Table, items, table, text, words
+from nxpatch.launch.sources.source import Source
+from nxpatch.launch.words import FENCE, fenced, not_read, shown
+
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?+])((?:[^{}]|\{[^{}]*\}){0,2000}))?\})")
+
+
+def is_compose(document: Table, source: Source) -> bool:
+    keys = {key for service in table(document, "services").values() for key in table(service)}
+    return bool(keys & {"image", "build", "command", "extends", "environment"})
+
+
+def launches_in_compose(document: Table, source: Source) -> list[Launch]:
+    project = _Project(source, table(document, "services"))
+    specs = [project.spec(name) for name in project.services]
+    return [launch for spec in specs for launch in launches_in_container(spec, source)]
+
+
+class _Project:
+    def __init__(self, source: Source, services: Table) -> None:
+        self.source, self.services = source, services
+        self.variables = source.variables_in(".env") or {}
+
+    def expanded(self, value: str) -> str:
+        return _VARIABLE.sub(self.value_of, value)
+
+    def value_of(self, match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not name:
+            return "$"
+        value = self.variables.get(name)
+        is_set = value is not None and bool(value or not match[3])
+        if (match[4] == "-" and not is_set) or (match[4] == "+" and is_set):
+            return self.expanded(match[5])
+        return fenced(f"${name}") if value is None else self.source.budget.counted(value)
+
+    def pairs(self, value: Any) -> dict[str, str]:
+        """A name with no value is passed on from outside."""
+        return {
+            name: self.expanded(f"${{{name}}}" if one is None else text(one))
+            for name, one in _as_table(value).items()
+        }
+
+    def command(self, value: Any) -> list[str]:
+        if not isinstance(value, str):
+            return [self.expanded(word) for word in words(value)]
+        try:
+            return shlex.split(self.expanded(value))
+        except ValueError as error:
+            raise InvalidText("Compose", str(error).lower(), getattr(value, "line", 0)) from None
+
+    def service(self, name: str, depth: int = 0) -> Table:
+        """The service, over any in this file that it extends."""
+        own = table(self.services, name)
+        parent = text(own, "extends") or text(own, "extends", "service")
+        if not parent or "file" in table(own, "extends") or depth > MAX_DEPTH:
+            return own
+        base = self.service(parent, depth + 1)
+        self.source.budget.spend(100 * len(base))
+        merged = Table({**base, **own, "extends": base.get("extends")})
+        merged["environment"] = Table(
+            _as_table(base.get("environment")) | _as_table(own.get("environment"))
+        )
+        for key in ("devices", "volumes"):
+            merged[key] = items(base, key) + items(own, key)
+        merged.line, merged.last_line = own.line, own.last_line
+        return merged
+
+    def spec(self, name: str) -> ContainerSpec:
+        service = self.service(name)
+        spec = self.built(service) or ContainerSpec(
+            Container(self.expanded(text(service, "image")))
+        )
+        spec.name, spec.cwd = name, text(service, "working_dir") or spec.cwd
+        if service.get("entrypoint") is not None:
+            spec.entrypoint, spec.command = self.command(service["entrypoint"]), []
+        if service.get("command") is not None:
+            spec.command = self.command(service["command"])
+        typed = [
+            one
+            for key in ("entrypoint", "command")
+            for one in (service.get(key), *items(service, key))
+        ]
+        spec.place(typed, (service.line, service.last_line))
+        for entry in items(service, "env_file") or [service.get("env_file")]:
+            path = self.expanded(text(entry) or text(entry, "path"))
+            found = self.source.variables_in(path) if path and not os.path.isabs(path) else None
+            spec.variables |= found or {}
+            if path and found is None:
+                spec.more_variables = not_read(path)
+        if path := text(service, "extends", "file"):
+            spec.more_variables = not_read(path)
+        spec.variables |= self.pairs(service.get("environment"))
+        self.mount(spec, service)
+        return spec
+
+    def built(self, service: Table) -> ContainerSpec | None:
+        context = text(service, "build") or text(service, "build", "context") or "."
+        path = os.path.join(context, text(service, "build", "dockerfile") or "Dockerfile")
+        found = self.source.beside(path) if "build" in service else None
+        if found is None:
+            return None
+        folder = os.path.join(self.source.folder, context)
+        arguments = self.pairs(table(service, "build").get("args"))
+        try:
+            return built_image(replace(self.source, text=found, folder=folder), arguments)
+        except InvalidText:
+            return None
+
+    def mount(self, spec: ContainerSpec, service: Table) -> None:
+        read_only, sees_all = {}, text(service, "privileged") == "true"
+        for entry in items(service, "volumes"):
+            long = f"{text(entry, 'source')}:{text(entry, 'target')}:"
+            long += "ro" * (text(entry, "read_only") == "true")
+            origin, target, mode, *_ = [*self.expanded(text(entry) or long).split(":"), "", ""]
+            read_only[target] = "ro" in mode.split(",")
+            if origin.startswith(".") and FENCE not in origin + target:
+                spec.files |= self.source.copied(origin, target)
+        listed = items(service, "devices")
+        devices = [self.expanded(text(one) or text(one, "source")) for one in listed]
+        sees_all |= "AWS_NEURON_VISIBLE_DEVICES" in spec.variables
+        container = replace(spec.container, image=shown(spec.container.image), read_only=read_only)
+        if "gpus" in service or "nvidia" in f"{service.get('runtime')} {service.get('deploy')}":
+            container = replace(container, accelerator="other")
+        spec.container = with_devices(container, devices, sees_all=sees_all)
+
+
+def _as_table(value: Any) -> dict[str, Any]:
+    """From a mapping, or a list of NAME=VALUE."""
+    listed = (word.partition("=") for word in words(value))
+    return {name: one if equals else None for name, equals, one in listed} | table(value)

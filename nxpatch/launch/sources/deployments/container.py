@@ -1,0 +1,123 @@
+"""From a container, as any deployment file describes one, to its launches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from nxpatch.launch.model import Container, Launch, unread_launch
+from nxpatch.launch.sources.command import LAUNCH
+from nxpatch.launch.sources.documents import Text
+from nxpatch.launch.sources.images import started_by_image
+from nxpatch.launch.sources.shell.script import launches_in_words
+from nxpatch.launch.sources.source import Source
+from nxpatch.launch.words import Unknown, shown, with_fences
+
+NEURON_INSTANCE = re.compile(r"\b(?:ml\.)?((?:inf|trn)\d[a-z]?)(\.\d*xlarge)?\b")
+
+_OTHER_INSTANCE = re.compile(r"(?:ml\.)?[gp]\d\w{0,4}\.\d*xlarge")
+_NEURON_IMAGE = re.compile(r"(?i)neuron|inf2|trn\d")
+_GPU_IMAGE = re.compile(r"vllm-openai|cuda|-cu\d\d|-gpu")
+_RUNS_A_FILE = re.compile(r"(?:^|[\s/])[\w.-]{1,80}\.(?:sh|py)(?!\S)|^\.?/(?!(?:usr/)?bin/)\S+$")
+_IDLES = re.compile(r"sleep inf|tail -f /dev/null|(?:^| |/)(?:ba)?sh$|pytest|bench")
+
+
+@dataclass
+class ContainerSpec:
+    """A container as its file describes it, with the file's own variables already expanded."""
+
+    container: Container
+    entrypoint: list[str] | None = None  # None for the image's own
+    command: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    more_variables: Unknown | None = None
+    files: dict[str, str] = field(default_factory=dict)  # those mounted or copied into it
+    cwd: str = ""
+    name: str = ""
+    line: int = 0  # of its command
+    span: tuple[int, int] = (0, 0)
+    script: Text | None = None  # the `|` block that holds its launch
+
+    def place(self, typed: Iterable[object], span: tuple[int, int]) -> None:
+        """Takes the lines from the words of its command, as they were parsed."""
+        texts = [word for word in typed if isinstance(word, Text)]
+        holding = [word for word in texts if LAUNCH.search(word)]
+        self.script = next((word for word in holding if word.by_line), None)
+        self.line, self.span = next((word.line for word in holding + texts), span[0]), span
+
+
+def launches_in_container(spec: ContainerSpec, source: Source) -> list[Launch]:
+    typed = [*(spec.entrypoint or ()), *spec.command]
+    source.budget.spend(sum(map(len, typed)) + 20 * (len(spec.variables) + len(spec.files)))
+    # Outside a script, what is left of $NAME was meant for envsubst or the like.
+    words = [
+        word if re.fullmatch(r"-[a-z]*c[a-z]*", before) else with_fences(word)
+        for before, word in zip(["", *typed], typed, strict=False)
+    ]
+    launches = launches_in_words(
+        words,
+        spec.variables,
+        source.read_inside,
+        files=spec.files,
+        cwd=spec.cwd,
+        more_variables=spec.more_variables,
+        budget=source.budget,
+    )
+    if not launches and spec.entrypoint is None:
+        launch = started_by_image(spec.container.image, words, spec.variables)
+        launches = [replace(launch, files=spec.files, cwd=spec.cwd)] if launch else []
+    for path in (path for path in spec.files if path.endswith("/serving.properties")):
+        launches = source.read_inside(path, spec.files[path], spec.variables) or launches
+    if not launches and (why := _hidden_launch(spec, words)):
+        launches = [unread_launch(why, 0)]
+    return [placed(launch, spec) for launch in launches]
+
+
+def placed(launch: Launch, spec: ContainerSpec) -> Launch:
+    """The launch, in that container."""
+    launch.line = spec.script.line + launch.line - 1 if spec.script and launch.line else spec.line
+    launch.span, launch.elsewhere, launch.deployed = spec.span, True, True
+    launch.more_variables = launch.more_variables or spec.more_variables
+    launch.container = with_accelerator(spec.container)
+    return launch
+
+
+def _hidden_launch(spec: ContainerSpec, words: Sequence[str]) -> str:
+    """Why a container that may well serve with vLLM shows no launch."""
+    image, command = spec.container.image, shown(" ".join(words))
+    signs = " ".join([image, spec.name, command, *spec.variables]).lower()
+    if "vllm" not in signs or spec.container.accelerator != "neuron" or _IDLES.search(command):
+        return ""
+    if not words:
+        return "" if "vllm-neuronx:" in image else "its image holds the command"
+    run = next((match[0] for word in words if (match := _RUNS_A_FILE.search(word))), "")
+    return f"it runs {shown(run).strip(' /')}, in which no launch could be read" if run else ""
+
+
+def with_accelerator(container: Container) -> Container:
+    """Where nothing else says what the container runs on, its image may."""
+    if container.accelerator:
+        return container
+    if _NEURON_IMAGE.search(container.image):
+        return replace(container, accelerator="neuron")
+    return replace(container, accelerator="other" if _GPU_IMAGE.search(container.image) else "")
+
+
+def on_instances(container: Container, names: Iterable[str]) -> Container:
+    """A container that runs on one of the instance types among these names."""
+    names = list(names)
+    found = [match for name in names if (match := NEURON_INSTANCE.fullmatch(name))]
+    if not found:
+        is_other = not container.accelerator and any(map(_OTHER_INSTANCE.fullmatch, names))
+        return replace(container, accelerator="other") if is_other else container
+    families = {match[1] for match in found}
+    sizes = {match[2] for match in found if match[2]}
+    instance = (
+        "".join([*families, *(sizes if len(sizes) == 1 else ())]) if len(families) == 1 else ""
+    )
+    return replace(container, instance=instance, accelerator=container.accelerator or "neuron")
+
+
+def count(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[1-9][0-9]{0,5}", text) else None

@@ -1,0 +1,109 @@
+"""Reads the values of the charts that deploy vLLM, as their templates would use them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from nxpatch.launch.model import Container, Launch
+from nxpatch.launch.sources.deployments.container import (
+    ContainerSpec,
+    launches_in_container,
+    on_instances,
+    placed,
+)
+from nxpatch.launch.sources.deployments.kubernetes import Manifest, scheduled
+from nxpatch.launch.sources.documents import Table, items, table, text, typed_value, words
+from nxpatch.launch.sources.source import Source
+
+_STACK_VALUES = ("maxModelLen", "dtype", "tensorParallelSize", "maxNumSeqs", "gpuMemoryUtilization")
+_RAY_PARAMETERS = (
+    "max_model_len",
+    "max_num_batched_tokens",
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+)
+
+
+def image_of(values: Table) -> str:
+    image = table(values, "image") or values
+    parts = [text(image, key) for key in ("registry", "repository") if text(image, key)]
+    return text(values, "image") or "/".join(parts) + f":{text(image, 'tag')}" * bool(parts)
+
+
+def _flag(key: str) -> str:
+    return "--" + re.sub(r"(?<=[a-z\d])(?=[A-Z])|_", "-", key).lower()
+
+
+def is_ai_on_eks(values: Table, source: Source) -> bool:
+    """inference-charts in awslabs/ai-on-eks-charts."""
+    inference = table(values, "inference")
+    return "modelParameters" in values or bool({"framework", "modelServer"} & inference.keys())
+
+
+def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
+    server, framework = (
+        table(values, "inference", "modelServer"),
+        text(values, "inference", "framework"),
+    )
+    if framework and "vllm" not in framework and framework != "aibrix":
+        return []
+    resources = table(server, "deployment", "resources", "neuron")
+    container = Container(image_of(server), accelerator="other")
+    if text(values, "inference", "accelerator") == "neuron":
+        container = scheduled(
+            replace(container, devices=1, accelerator="neuron"), resources, Table()
+        )
+    container = on_instances(container, [text(server, "deployment", "instanceType")])
+    spec = Manifest(source).spec(Table(env=server.get("env")), Table())
+    spec.container, spec.span = container, (values.line, values.last_line)
+    parameters = table(values, "modelParameters")
+    spec.line = parameters.line or values.line
+    given = {"tensorParallelSize": str(2 * (container.devices or 1)), **parameters}
+    model = text(values, "model") or "NousResearch/Llama-3.2-1B"
+    if framework not in ("vllm", "aibrix", ""):
+        # The chart's own program makes the engine, and takes the parameters as variables.
+        settings = {
+            _flag(key)[2:].replace("-", "_"): typed_value(one) for key, one in given.items()
+        }
+        settings = {key: one for key, one in settings.items() if key in _RAY_PARAMETERS}
+        launch = Launch("engine", [], [], spec.variables, settings={"model": model, **settings})
+        return [placed(launch, spec)]
+    flags = [f"{_flag(key)} {text(value)}" for key, value in given.items()]
+    spec.entrypoint = ["/bin/sh", "-c", " ".join(["vllm serve", model, *flags])]
+    return launches_in_container(spec, source)
+
+
+def is_production_stack(values: Table, source: Source) -> bool:
+    """vllm-project/production-stack."""
+    return "servingEngineSpec" in values
+
+
+def launches_in_production_stack(values: Table, source: Source) -> list[Launch]:
+    models = map(table, items(values, "servingEngineSpec", "modelSpec"))
+    specs = [_stack_model(one, source) for one in models if text(one, "enabled") != "false"]
+    return [launch for spec in specs for launch in launches_in_container(spec, source)]
+
+
+def _stack_model(model: Table, source: Source) -> ContainerSpec:
+    config = table(model, "vllmConfig")
+    arguments = [text(model, "modelURL")]
+    arguments += ["--enable-auto-tool-choice"] * (text(model, "enableTool") == "true")
+    arguments += ["--tool-call-parser", text(model, "toolCallParser")] * ("toolCallParser" in model)
+    for key in ("enableChunkedPrefill", "enablePrefixCaching"):
+        if key in config or (config and key == "enablePrefixCaching"):
+            arguments.append(_flag(key if text(config, key) == "true" else f"no-{key}"))
+    arguments += [
+        one for key in _STACK_VALUES if key in config for one in (_flag(key), text(config, key))
+    ]
+    device = text(model, "requestGPUType") or "nvidia.com/gpu"
+    container = Table(
+        image=image_of(model),
+        command=["vllm", "serve"],
+        args=arguments + words(config, "extraArgs"),
+        env=model.get("env"),
+        resources=model.get("resources")
+        or Table(limits=Table({device: text(model, "requestGPU") or "0"})),
+    )
+    container.line, container.last_line = model.line, model.last_line
+    return Manifest(source).spec(container, model)

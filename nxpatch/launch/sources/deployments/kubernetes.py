@@ -1,0 +1,201 @@
+"""Reads Kubernetes objects: any kind that holds containers, with the ConfigMaps that they use."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nxpatch.launch.model import Container, Launch
+from nxpatch.launch.sources.deployments.container import (
+    ContainerSpec,
+    count,
+    launches_in_container,
+    on_instances,
+)
+from nxpatch.launch.sources.documents import Table, items, table, text, within, words
+from nxpatch.launch.sources.source import Source
+from nxpatch.launch.words import fenced, not_read, with_fences
+
+_REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
+_RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")
+
+
+def is_kubernetes(document: Table, source: Source) -> bool:
+    return "apiVersion" in document and "kind" in document
+
+
+def launches_in_object(document: Table, source: Source) -> list[Launch]:
+    kind, name = text(document, "kind"), text(document, "metadata", "name")
+    if kind == "CustomResourceDefinition" or (kind in _RUNTIMES and is_used(name, source)):
+        return []
+    manifest = Manifest(source, text(document, "metadata", "namespace"))
+    hosts = count(text(document, "spec", "leaderWorkerTemplate", "size")) or 1
+    launches = []
+    for container, pod in manifest.containers(document):
+        spec = manifest.spec(container, pod)
+        spec.container = replace(spec.container, hosts=hosts)
+        is_init = any(container is one for one in items(pod, "initContainers"))
+        found = launches_in_container(spec, source)
+        launches += [launch for launch in found if not (is_init and launch.unread)]
+    return launches
+
+
+def is_used(name: str, source: Source) -> bool:
+    """Whether another object in the input names this one."""
+    mention = re.compile(rf"""(?:name|runtime)"?: *["']?{re.escape(name)}(?![\w.-])""")
+    others = (one for one in source.inputs.manifests if one.name != source.name)
+    return len(mention.findall(source.text)) > 1 or any(
+        name in one.text and mention.search(one.text) for one in others
+    )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The file and namespace from which an object refers to others."""
+
+    source: Source
+    namespace: str = ""
+
+    def find(self, kind: str, name: str) -> Table | None:
+        """The nearest object of that name, unless several are as near and differ."""
+        source = self.source
+        places = source.inputs.objects.get((kind, name), {})
+        own = [one for one in source.documents if text(one, "kind") == kind]
+        source.budget.spend(len(source.documents))
+        own = [one for one in own if text(one, "metadata", "name") == name]
+        for near in (own, places.get(f"{source.folder}/", []), places.get("", [])):
+            found = [
+                one
+                for one in near[:100]
+                if not self.namespace or text(one, "metadata", "namespace") in ("", self.namespace)
+            ]
+            if found:
+                return table(found[0]) if all(one == found[0] for one in found) else None
+        return None
+
+    def data(self, reference: Any, *, secret: bool = False) -> Mapping[str, str] | None:
+        found = self.find("Secret" if secret else "ConfigMap", text(reference, "name"))
+        if found is None:
+            return None
+        values = {**table(found, "data"), **table(found, "stringData")}
+        self.source.budget.spend(10 * len(values))
+        return {key: fenced(f"${key}") if secret else text(one) for key, one in values.items()}
+
+    def containers(self, document: Table) -> Iterator[tuple[Table, Table]]:
+        """Each container, with its pod."""
+        for pod in (one for one in within(document) if isinstance(one, Table)):
+            listed = [
+                *items(pod, "initContainers"),
+                *items(pod, "containers"),
+                pod.get("container"),
+            ]
+            yield from ((one, pod) for one in listed if isinstance(one, Table))
+            if "modelFormat" in table(pod, "model") or "runtime" in table(pod, "model"):
+                yield self._with_runtime(pod["model"], pod)
+
+    def _with_runtime(self, model: Table, predictor: Table) -> tuple[Table, Table]:
+        """KServe adds a predictor's arguments and variables to those of its runtime."""
+        runtimes = (self.find(kind, text(model, "runtime")) for kind in _RUNTIMES)
+        runtime = table(next(filter(None, runtimes), None), "spec")
+        base = table(next(iter(items(runtime, "containers")), None))
+        merged = Table({"name": text(model, "runtime") or text(model, "modelFormat", "name")})
+        merged.update({**base, **model})
+        for key in ("args", "env", "volumeMounts"):
+            merged[key] = items(base, key) + items(model, key)
+        merged["command"] = [str(word) for word in words(merged, "command")]
+        merged["args"] = [str(word) for word in words(base, "args")] + items(model, "args")
+        if not runtime:  # the arguments are only some of them
+            merged["args"] = []
+        if not text(model, "storageUri").startswith("oci:") and "storageUri" in model:
+            mount = Table(mountPath="/mnt/models", readOnly="true")
+            merged["volumeMounts"] = [mount, *merged["volumeMounts"]]
+        merged.line, merged.last_line = model.line, model.last_line
+        return merged, Table({**runtime, **predictor})
+
+    def spec(self, container: Table, pod: Table) -> ContainerSpec:
+        mounts = [table(one) for one in items(container, "volumeMounts")]
+        read_only = {text(one, "mountPath"): text(one, "readOnly") == "true" for one in mounts}
+        described = Container(text(container, "image"), read_only=read_only)
+        spec = ContainerSpec(scheduled(described, table(container, "resources"), pod))
+        spec.name, spec.cwd = text(container, "name"), text(container, "workingDir")
+        self._set_variables(spec, container)
+        command, arguments = words(container, "command"), words(container, "args")
+        spec.entrypoint = [self._expanded(word, spec.variables) for word in command] or None
+        spec.command = [self._expanded(word, spec.variables) for word in arguments]
+        spec.place(command + arguments, (container.line, container.last_line))
+        volumes = {text(one, "name"): one for one in items(pod, "volumes")}
+        for mount in mounts:
+            spec.files |= self._mounted(mount, table(volumes.get(text(mount, "name")), "configMap"))
+        return spec
+
+    def _set_variables(self, spec: ContainerSpec, container: Table) -> None:
+        variables = spec.variables
+        for entry in items(container, "envFrom"):
+            reference = table(entry, "configMapRef") or table(entry, "secretRef")
+            data = self.data(reference, secret="secretRef" in table(entry))
+            if data is None:
+                kind = "Secret" if "secretRef" in table(entry) else "ConfigMap"
+                spec.more_variables = not_read(f"the {kind} {text(reference, 'name')}")
+            variables |= {
+                text(entry, "prefix") + k: with_fences(v) for k, v in (data or {}).items()
+            }
+        for name, value in table(container, "env").items():  # as charts' values have it
+            variables[name] = with_fences(text(value))
+        for entry in items(container, "env"):
+            name, reference = text(entry, "name"), table(entry, "valueFrom", "configMapKeyRef")
+            if "valueFrom" in table(entry):
+                data = (self.data(reference) if reference else None) or {}
+                value = data.get(text(reference, "key"), fenced(f"${name}"))
+            else:
+                value = self._expanded(text(entry, "value"), variables)
+            variables[name] = with_fences(value)
+
+    def _expanded(self, word: str, variables: Mapping[str, str]) -> str:
+        """Kubernetes leaves $(NAME) as it is where it has no such variable."""
+
+        def value_of(match: re.Match[str]) -> str:
+            if not match[1]:
+                return "$"
+            unknown = fenced(f"${match[1]}") if match[1].isupper() else match[0]
+            return self.source.budget.counted(variables.get(match[1], unknown))
+
+        return _REFERENCE.sub(value_of, word)
+
+    def _mounted(self, mount: Table, config_map: Table) -> dict[str, str]:
+        data = (self.data(config_map) if config_map else None) or {}
+        if chosen := items(config_map, "items"):
+            data = {text(one, "path"): data.get(text(one, "key"), "") for one in chosen if data}
+        folder, only = text(mount, "mountPath"), text(mount, "subPath")
+        if only:
+            return {folder: data[only]} if only in data else {}
+        return {posixpath.normpath(f"{folder}/{name}"): one for name, one in data.items()}
+
+
+def scheduled(container: Container, resources: Table, pod: Table) -> Container:
+    """The container with the devices that it requests, on the nodes that its pod selects."""
+    asked = {**table(resources, "requests"), **table(resources, "limits")}
+    asked = {key: text(one) for key, one in asked.items() if text(one) != "0"}
+    devices = asked.get("aws.amazon.com/neuron") or asked.get("aws.amazon.com/neurondevice")
+    cores = asked.get("aws.amazon.com/neuroncore")
+    if devices or cores:
+        container = replace(
+            container, devices=count(devices or ""), cores=count(cores or ""), accelerator="neuron"
+        )
+    elif any(re.search("gpu|tpu|gaudi|mig-", key) for key in asked):
+        container = replace(container, accelerator="other")
+    selected = {key: [text(value)] for key, value in table(pod, "nodeSelector").items()}
+    required = table(
+        pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    for term in [*within(required), *within(pod.get("nodeSelectorTerms"))]:
+        if text(term, "operator") == "In":
+            selected.setdefault(text(term, "key"), []).extend(words(term, "values"))
+    sizes = [
+        f".{size}" for key in selected if key.endswith("instance-size") for size in selected[key]
+    ]
+    names = [name for key in selected if "instance" in key.lower() for name in selected[key]]
+    sized = [name + size for name in names[:20] for size in sizes[:20]]
+    return on_instances(container, names + sized)

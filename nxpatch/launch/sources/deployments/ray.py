@@ -1,0 +1,84 @@
+"""Reads a RayService: each Serve application, on the worker that has the Neuron devices."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import replace
+from typing import Any
+
+from nxpatch.launch.limits import Refused
+from nxpatch.launch.model import Container, Launch, unread_launch
+from nxpatch.launch.sources.deployments.container import ContainerSpec, count, placed
+from nxpatch.launch.sources.deployments.kubernetes import Manifest, launches_in_object
+from nxpatch.launch.sources.documents import (
+    Table,
+    Text,
+    items,
+    parse_yaml,
+    table,
+    text,
+    typed_value,
+    within,
+)
+from nxpatch.launch.sources.source import Source
+from nxpatch.launch.words import with_fences
+
+
+def is_ray(document: Table, source: Source) -> bool:
+    return text(document, "kind") in ("RayService", "RayCluster", "RayJob")
+
+
+def launches_in_ray(document: Table, source: Source) -> list[Launch]:
+    launches = [one for one in launches_in_object(document, source) if not one.unread]
+    config = table(document, "spec").get("serveConfigV2")
+    if not isinstance(config, Text):
+        return launches
+    manifest = Manifest(source, text(document, "metadata", "namespace"))
+    specs = [manifest.spec(*one) for one in manifest.containers(document)]
+    specs.sort(key=lambda spec: (bool(spec.container.accelerator), bool(spec.container.devices)))
+    neuron = [spec for spec in specs if spec.container.accelerator == "neuron"]
+    worker = (neuron or specs or [ContainerSpec(Container())])[-1]
+    worker.files = {path: one for spec in specs for path, one in spec.files.items()}
+    if len({(one.container.devices, one.container.instance) for one in neuron}) > 1:
+        worker.container = replace(worker.container, devices=None, cores=None, instance="")
+    try:
+        applications = [one for found in parse_yaml(config) for one in items(found, "applications")]
+    except Refused as error:
+        error.line += config.line - 1
+        raise
+    for application in map(table, applications):
+        span = config.line + application.line - 1, config.line + application.last_line - 1
+        spec = replace(worker, line=span[0], span=span, script=None)
+        launches += [placed(one, spec) for one in _launches(application, spec, source)]
+    return launches
+
+
+def _launches(application: Table, spec: ContainerSpec, source: Source) -> list[Launch]:
+    tables = [one for one in within(application) if isinstance(one, Table)]
+    for one in tables:
+        given = table(one, "env_vars").items()
+        spec.variables = spec.variables | {name: with_fences(text(value)) for name, value in given}
+    cores = [count(text(one, "neuron_cores")) for one in tables if "neuron_cores" in one]
+    if len(cores) == 1:
+        spec.container = replace(spec.container, cores=cores[0], accelerator="neuron")
+    if engines := [one for one in tables if "model_loading_config" in one]:
+        return [_engine(one, spec) for one in engines]
+    module = text(application, "import_path").partition(":")[0]
+    name = f"{module.rpartition('.')[2]}.py"
+    mounted = [one for path, one in spec.files.items() if posixpath.basename(path) == name]
+    held = [text(one, "data", name) for one in source.documents]
+    code = next(filter(None, mounted + held), None) or source.beside(
+        f"{module.replace('.', '/')}.py"
+    )
+    if code is not None:
+        return source.read_inside(name, code, spec.variables)
+    is_vllm = "vllm" in f"{module} {spec.container.image} {text(application, 'name')}".lower()
+    return [unread_launch(f"the module {module} is not in the input", 0)] if is_vllm else []
+
+
+def _engine(config: Table, spec: ContainerSpec) -> Launch:
+    """One of Ray Serve's own `llm_configs`."""
+    loading = table(config, "model_loading_config")
+    settings: dict[str, Any] = {"model": text(loading, "model_source") or text(loading, "model_id")}
+    settings |= typed_value(table(config, "engine_kwargs"))
+    return Launch("engine", [], [], dict(spec.variables), settings=settings)

@@ -1,0 +1,46 @@
+"""Reads DJL's serving.properties, and a file of the variables that an image turns into flags."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from nxpatch.launch.limits import InvalidText
+from nxpatch.launch.model import Launch
+from nxpatch.launch.sources.images import FLAG_VARIABLES, djl_launch, started_by_image
+from nxpatch.launch.sources.source import Source, dotenv_variables
+from nxpatch.launch.words import with_fences
+
+_OPTION = re.compile(r"(?m)^option\.\w+ *[=:]")
+_FLAG_VARIABLE = re.compile(rf"(?m)^(?:export )?(?:{'|'.join(FLAG_VARIABLES)})\w+=")
+_NOT_A_VARIABLE = re.compile(r"(?m)^(?![ \t]*(?:(?:export )?\w+=|#|$))")
+
+
+def is_properties(source: Source) -> bool:
+    is_script = source.text.startswith("#!") or "<<" in source.text
+    return source.has_suffix(".properties") or (bool(_OPTION.search(source.text)) and not is_script)
+
+
+def launches_in_properties(source: Source) -> list[Launch]:
+    import javaproperties
+
+    try:
+        properties = javaproperties.loads(source.text.replace("\\u0000", ""))
+    except ValueError as error:
+        raise InvalidText("as properties", str(error)) from None
+    variables = source.variables if source.inside else {}
+    launch = djl_launch({key: with_fences(value) for key, value in properties.items()}, variables)
+    return _whole_file(launch, source)
+
+
+def is_variables(source: Source) -> bool:
+    return bool(_FLAG_VARIABLE.search(source.text)) and not _NOT_A_VARIABLE.search(source.text)
+
+
+def launches_in_variables(source: Source) -> list[Launch]:
+    return _whole_file(started_by_image("", [], dotenv_variables(source.text) or {}), source)
+
+
+def _whole_file(launch: Launch | None, source: Source) -> list[Launch]:
+    span = 1, source.text.count("\n") + 1
+    return [replace(launch, line=1, span=span, elsewhere=True, deployed=True)] if launch else []

@@ -1,0 +1,102 @@
+"""What the images of AWS, Hugging Face and DJL make of their arguments and variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from nxpatch.launch.model import Launch
+from nxpatch.launch.words import FENCE, fenced
+from nxpatch.report.model import Finding
+
+FLAG_VARIABLES = ("SM_ON_", "SM_VLLM_", "OPTION_")
+
+_OPTIMUM_IMAGE = re.compile(r"huggingface-vllm-inference-neuronx|optimum-neuron-vllm")
+_AWS_IMAGE = "pytorch-inference-vllm-neuronx"
+_SERVER_IMAGE = "vllm-openai"
+_VLLM_FLAG = re.compile(r"--(?:tensor.parallel.size|max.model.len|max.num.seqs)\b")
+# From optimum/commands/neuron/serve.py in optimum-neuron, which passes other flags on to vLLM.
+_OPTIMUM_FLAGS = {
+    "-m": "--model",
+    "--batch-size": "--max-num-seqs",
+    "--sequence-length": "--max-model-len",
+}
+# From properties_manager/vllm_rb_properties.py in djl-serving.
+_DJL_NAMES = {
+    "model_id": "model",
+    "tensor_parallel_degree": "tensor_parallel_size",
+    "pipeline_parallel_degree": "pipeline_parallel_size",
+    "max_rolling_batch_size": "max_num_seqs",
+    "max_rolling_batch_prefill_tokens": "max_num_batched_tokens",
+    "quantize": "quantization",
+}
+_DJL_ONLY = ("task", "dtype", "device")  # vLLM has these names too, with other values
+
+
+def started_by_image(
+    image: str, arguments: Sequence[str], variables: Mapping[str, str]
+) -> Launch | None:
+    """The launch of an image's own entry point. None where that runs its arguments, or no vLLM."""
+    takes_flags = bool(arguments) and arguments[0].startswith("-")
+    if arguments and not takes_flags and arguments[0] != "serve" and _SERVER_IMAGE not in image:
+        return None
+    flags = list(arguments[1:] if list(arguments[:1]) == ["serve"] else arguments)
+    if (own := _flags(variables, "SM_ON_")) or (_OPTIMUM_IMAGE.search(image) and flags):
+        return optimum_launch(own + flags, variables)
+    if own := _flags(variables, "SM_VLLM_"):
+        optimum = bool(_OPTIMUM_IMAGE.search(image))
+        return Launch("api_server", [], own, dict(variables), optimum=optimum)
+    if launch := djl_launch({}, variables):
+        return launch
+    if not (flags and ("vllm" in image or any(map(_VLLM_FLAG.match, flags)))):
+        return None
+    by_flag = any(flag.partition("=")[0] == "--model" for flag in flags)
+    launch = Launch("api_server" if by_flag else "serve", [], flags, dict(variables))
+    if _AWS_IMAGE in image:
+        message = "AWS's image runs its arguments as a command, and these name no program."
+        hint = "Start them with `vllm serve`."
+        launch.findings.append(Finding("launch.no-program", "error", "command", message, hint))
+    elif _SERVER_IMAGE not in image:
+        message = "The image's entry point is not known. It is taken to be vLLM's server."
+        launch.findings.append(
+            Finding("launch.not-checked", "skipped", "entry point", message, not_understood=True)
+        )
+    return launch
+
+
+def _flags(variables: Mapping[str, str], prefix: str) -> list[str]:
+    words: list[str] = []
+    for name, value in variables.items():
+        if name.startswith(prefix) and value.lower() != "false":
+            flag = "--" + name.removeprefix(prefix).lower().replace("_", "-")
+            words += [flag] if value.lower() in ("", "true") else [flag, value]
+    return words
+
+
+def optimum_launch(arguments: Sequence[str], variables: Mapping[str, str]) -> Launch:
+    """`optimum-cli neuron serve`, as the vLLM server that it starts."""
+    words = []
+    for word in arguments:
+        flag, equals, value = word.partition("=")
+        name = flag.replace("_", "-")
+        if name != "--allow-non-cached-model":
+            words.append(_OPTIMUM_FLAGS.get(name, flag) + equals + value)
+    return Launch("api_server", [], words, dict(variables), optimum=True)
+
+
+def djl_launch(properties: Mapping[str, str], variables: Mapping[str, str]) -> Launch | None:
+    """From serving.properties and OPTION_* variables. None where DJL runs another engine."""
+    options = {n[7:].lower(): v for n, v in variables.items() if n.startswith("OPTION_")}
+    options |= {n[7:].lower(): v.strip() for n, v in properties.items() if n.startswith("option.")}
+    engine = options.get("rolling_batch", "") + options.get("entrypoint", "")
+    if "vllm" not in engine.lower() and FENCE not in engine:
+        return None
+    settings = {
+        "model": variables.get("HF_MODEL_ID", "/opt/ml/model"),
+        "max_num_seqs": "32",
+        "tensor_parallel_size": variables.get("TENSOR_PARALLEL_DEGREE", "max"),
+        **{_DJL_NAMES.get(name, name): v for name, v in options.items() if name not in _DJL_ONLY},
+    }
+    if settings["tensor_parallel_size"] == "max":
+        settings["tensor_parallel_size"] = fenced("tensor_parallel_degree=max")
+    return Launch("djl", [], [], dict(variables), settings=settings)

@@ -1,0 +1,1 @@
+"""Reads launches out of Python programs and notebooks, without running them."""

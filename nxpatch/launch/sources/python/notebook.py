@@ -1,0 +1,108 @@
+"""Reads a Jupyter notebook: its cells in order, with their shell lines and magics."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nxpatch.launch.limits import MAX_BYTES, InvalidText, OverLimit
+from nxpatch.launch.model import Launch, unread_launch
+from nxpatch.launch.sources.command import LAUNCH
+from nxpatch.launch.sources.documents import items, table, text
+from nxpatch.launch.sources.python.interpreter import ENVIRONMENT
+from nxpatch.launch.sources.python.program import Program, parse_python
+from nxpatch.launch.sources.python.values import plain
+from nxpatch.launch.sources.source import Source
+
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *)?([!%])(?=[\w./ $({])((?:[^\n\\]|\\[\s\S])*)")
+_CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)")
+_PYTHON_IN_SHELL = re.compile(r"(?<![{$])\{([A-Za-z_][\w.]*)\}|\$([A-Za-z_]\w*)")
+_ABOUT_VLLM = re.compile(rf"{LAUNCH.pattern}|LLM\(|EngineArgs\(|SM_ON_")
+
+
+def is_notebook(source: Source) -> bool:
+    starts = re.match(r'\s*\{\s*"cells"\s*:', source.text)
+    return source.has_suffix(".ipynb") or bool(starts)
+
+
+def launches_in_notebook(source: Source) -> list[Launch]:
+    cells = list(_code_cells(source))
+    code = "\n".join(cell for cell, _ in cells)
+    if len(code) > MAX_BYTES:
+        raise OverLimit(f"{MAX_BYTES >> 20} MiB of code")
+    program = Program(replace(source, text=code))
+    for cell, lines in cells:
+        try:
+            _run_cell(program, cell, lines)
+        except InvalidText:
+            # Jupyter goes on after a cell that fails. It may be meant for a terminal.
+            found = _in_shell(program, cell, lines)
+            if not found and _ABOUT_VLLM.search(cell):
+                program.launches.append(unread_launch("its cell is not valid Python", lines[0]))
+    return program.finish()
+
+
+def _code_cells(source: Source) -> Iterator[tuple[str, list[int]]]:
+    """The code of each, and the line in the file for each of its lines."""
+    for cell in (cell for one in source.documents for cell in items(one, "cells")):
+        parts = items(cell, "source") or [table(cell).get("source")]
+        if text(cell, "cell_type") == "code" and (code := "".join(map(text, parts))):
+            lines = [getattr(one, "line", 0) for one in parts for _ in range(text(one).count("\n"))]
+            yield code.replace("\r", ""), [*lines, getattr(parts[-1], "line", 0)]
+
+
+def _run_cell(program: Program, cell: str, lines: list[int]) -> None:
+    magic = _CELL_MAGIC.match(cell)
+    body = "\n" * magic[0].count("\n") + cell[magic.end() :] if magic else cell
+    if magic and magic[1] in ("bash", "sh", "script"):
+        _in_shell(program, body, lines)
+    elif magic and magic[1] == "writefile":
+        name = magic[2].split()[-1] if magic[2].split() else ""
+        if re.search("(?i)vllm", body):
+            _add(program, program.source.read_inside(name, body, {}), lines)
+    else:
+        known = {*program.interpreter.names, *re.findall(r"(?m)^[ \t]*(\w+) *=", body)}
+        module = parse_python(_MAGIC.sub(lambda match: _as_python(match, known), body))
+        for node in ast.walk(module):
+            for name in ("lineno", "end_lineno"):
+                if number := getattr(node, name, 0):
+                    setattr(node, name, _line(lines, number))
+        program.run(module)
+
+
+def _line(lines: list[int], number: int) -> int:
+    return lines[min(max(number, 1), len(lines)) - 1]
+
+
+def _in_shell(program: Program, script: str, lines: list[int]) -> list[Launch]:
+    environment = plain(program.interpreter.names[ENVIRONMENT])
+    return _add(program, program.run_command(["sh", "-c", script], environment), lines)
+
+
+def _add(program: Program, launches: list[Launch], lines: list[int]) -> list[Launch]:
+    for launch in launches:
+        program.add([launch], (_line(lines, launch.line), _line(lines, launch.span[1])))
+    return launches
+
+
+def _as_python(magic: re.Match[str], known: set[str]) -> str:
+    """The Python for a `!` or `%` line, on as many lines."""
+    indent, command, newlines = magic[1], magic[3], "\n" * magic[3].count("\n")
+    if magic[2] == "%":
+        setting = re.fullmatch(r"(?:set_)?env +(\w+)[ =](.*)", command)
+        if setting is None:
+            return f"{indent}pass{newlines}"
+        return f"{indent}os.environ[{setting[1]!r}] = ({_interpolated(setting[2].strip(), known)})"
+    return f"{indent}os.system({_interpolated(command, known)}{newlines})"
+
+
+def _interpolated(command: str, known: set[str]) -> str:
+    """IPython puts the value of a Python name in place of {name} or $name."""
+    parts, at = [], 0
+    for match in _PYTHON_IN_SHELL.finditer(command):
+        if match[1] or match[2] in known:
+            parts += [repr(command[at : match.start()]), f"str({match[1] or match[2]})"]
+            at = match.end()
+    return " + ".join([*parts, repr(command[at:])])

@@ -1,0 +1,33 @@
+"""Slips in a script that make a launch differ from what its writer meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nxpatch.launch.model import Launch
+from nxpatch.launch.sources.shell.state import ShellState
+from nxpatch.launch.sources.shell.syntax import ShellCommand
+from nxpatch.report.model import Finding
+
+_READ_BY_NEURON = ("NEURON_RT_", "NEURON_COMPILED_", "NEURON_LOGICAL_", "DISABLE_NEURON_")
+
+
+def slips_in(command: ShellCommand, launch: Launch, state: ShellState) -> Iterator[Finding]:
+    if command.loose_continuation:
+        message = (
+            "The command has spaces after a backslash. It is judged whole here, but a shell "
+            "would end it there."
+        )
+        hint = "Remove them."
+        yield Finding("launch.space-after-backslash", "warning", "backslash", message, hint)
+    for name in sorted(state.variables.keys() - state.exported - launch.variables.keys()):
+        if name.startswith(_READ_BY_NEURON) and not state.unread:
+            message = f"The script sets {name} but does not export it, so vLLM never sees it."
+            yield Finding("launch.not-exported", "warning", name, message, f"export {name}")
+
+
+def cut_off(command: ShellCommand) -> Finding:
+    flag = command.words[0].partition("=")[0]
+    message = f"The launch ends before the line with {flag}, which never reaches vLLM."
+    hint = "End each line before it with a backslash, with no comment or blank line between."
+    return Finding("launch.cut-off", "error", flag, message, hint)
