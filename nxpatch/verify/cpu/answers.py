@@ -26,17 +26,17 @@ NOT_SHOWN = Finding(
 )
 # What each kind of traffic is. A finding's id is "cpu." and the kind.
 TRAFFIC = {
-    "alone": "One request at a time",
-    "mixed-lengths": "Prompts of mixed lengths at once",
-    "slot-reuse": "Requests that take over others' slots",
-    "shared-prefix": "Prompts that share a prefix",
-    "one-token": "A prompt of one token",
-    "bucket-edge": "Prompts at the edges of buckets",
-    "preemption": "Requests that are preempted",
-    "abort": "Requests beside an aborted one",
-    "sampling": "Different sampling settings side by side",
-    "images": "Several images of several sizes",
-    "blank-image": "An image that is half black and half white",
+    "alone": "Traffic of one request at a time",
+    "mixed-lengths": "Traffic of mixed lengths",
+    "slot-reuse": "Traffic that reuses slots",
+    "shared-prefix": "Traffic with shared prefixes",
+    "one-token": "Traffic with a prompt of one token",
+    "bucket-edge": "Traffic at the edges of buckets",
+    "preemption": "Traffic that is preempted",
+    "abort": "Traffic with an aborted request",
+    "sampling": "Traffic with mixed sampling settings",
+    "images": "Traffic with several images and sizes",
+    "blank-image": "Traffic with a half black, half white image",
 }
 
 
@@ -92,16 +92,18 @@ class _Answers:
         if start.outcome == "not-applicable":
             yield _no_twin(start)
         elif start.outcome != "done":
-            yield self._failure("start", start, "It did not start")
+            yield self._failure("start", start, "The model did not load")
         for kind, fields in self.result["traffic"].items():
             outcome = Outcome(log=self.log, **fields)
             if outcome.outcome == "done":
                 count = outcome.value["requests"]
                 message = f"{TRAFFIC[kind]}: {count} of {count} right."
-                yield Finding(f"cpu.{kind}", "ok", kind, message)
+                yield Finding(f"cpu.{kind}", "ok", "traffic", message)
             elif outcome.outcome == "not-applicable":
                 message = f"{TRAFFIC[kind]}: not sent, since {outcome.message}."
-                yield Finding(f"cpu.{kind}", "skipped", kind, message, undecided=kind == "alone")
+                yield Finding(
+                    f"cpu.{kind}", "skipped", "traffic", message, undecided=kind == "alone"
+                )
             else:
                 yield self._failure(kind, outcome, f"{TRAFFIC[kind]}: the engine ended")
         if list(self.result["traffic"]) == ["alone"]:
@@ -110,9 +112,9 @@ class _Answers:
 
     def _served(self) -> Finding:
         model_type, changes = self.result["config"]["model_type"], self.result["changes"]
-        what = f"a small {model_type} twin with random weights"
+        what = f"a small twin of the {model_type} model, with random weights"
         if self.serving.real_weights:
-            what = f"this {model_type} model with its own weights"
+            what = f"the {model_type} model, with its own weights"
         message = f"Answers are those of {what}, in float32 on one core, held against transformers."
         if changes:
             message += f" Changed for the CPU:{indented(changes, most=len(changes))}"
@@ -127,8 +129,10 @@ class _Answers:
         patches = self._remedies.of(f"cpu.{kind}")
         if not patches:
             hint = f"No bundled patch that this target lacks is known to fix it. See:\n{self.log}"
-            return Finding(f"cpu.{kind}", "error", kind, message, hint)
+            subject = "traffic" if kind in TRAFFIC else "model"
+            return Finding(f"cpu.{kind}", "error", subject, message, hint)
         ids = [patch.id for patch in patches]
+        message += f"\n{' or '.join(ids)} fixes a fault of this kind."
         lines = [f"{id} is there, but outdated." for id in ids if id in self._remedies.outdated]
         lines += [f"{one.id} changes what is compiled." for one in patches if one.manifest.graph]
         hint = "\n".join([*lines, self.worker.target.command("apply", *ids)])

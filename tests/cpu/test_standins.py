@@ -1,0 +1,94 @@
+"""The stand-ins on the real stack: what they refuse, and the library that proofs use."""
+
+import pytest
+
+from tests.support.cpu_stack import prove, real_stack
+
+pytestmark = pytest.mark.slow
+
+START = (
+    "from nxpatch_cpu import *\nimport os, socket, torch\ndef prove():\n    twin = Twin('llama')\n"
+)
+CASES = {
+    "greedy tokens equal the reference's, also after a restart": (
+        """
+    first = Engine(twin)
+    compiled = (first.artifacts / "model.pt").stat().st_mtime_ns
+    engine = Engine(twin, artifacts=first.artifacts)
+    assert (first.artifacts / "model.pt").stat().st_mtime_ns == compiled
+    request = engine.add(twin.words(20), 12)
+    engine.check()
+    expected = twin.greedy(request.prompt, 12)
+    assert len(set(expected)) > 4 and request.tokens[: len(expected)] == expected
+    return "same"
+    """,
+        ("done", "same"),
+    ),
+    "a wrong weight is seen": (
+        """
+    engine = Engine(twin)
+    twin.reference.model.layers[1].self_attn.k_proj.weight.neg_()
+    engine.add(twin.words(20))
+    engine.check()
+    """,
+        ("fault", "1 of 1 requests got wrong tokens"),
+    ),
+    "a shape that was not traced is refused": (
+        """
+    with crash_is_fault(ValueError, "not found in input_shape_map"):
+        Engine(twin).nxdi.traced_model(torch.ones(1, 77))
+    """,
+        ("fault", "Input shape [[1, 77]]"),
+    ),
+    "only the expected crash is a fault": (
+        """
+    with crash_is_fault(ValueError, "not found", inside="another_function"):
+        Engine(twin).nxdi.traced_model(torch.ones(1, 77))
+    """,
+        ("crash", "ValueError"),
+    ),
+    "a missing weight is refused": (
+        """
+    from safetensors.torch import load_file, save_file
+    weights = load_file(twin.folder / "model.safetensors")
+    save_file({k: v.clone() for k, v in weights.items() if k != "model.norm.weight"}, "less")
+    os.replace("less", twin.folder / "model.safetensors")
+    engine = Engine(twin)
+    engine.add(twin.words(5))
+    engine.check()
+    """,
+        ("crash", "Missing weight tensor with key norm.weight"),
+    ),
+    "a kernel is our failure, whatever crash is expected": (
+        """
+    engine = Engine(twin, "--max-model-len", 1024, neuron={"attn_kernel_enabled": True})
+    with crash_is_fault(Exception):
+        engine.add(twin.words(600))
+        engine.check()
+    """,
+        ("stand-in", "needs a Neuron device"),
+    ),
+    "two cores are our failure": ('\n    Engine(twin, "-tp", 2)\n', ("stand-in", "one core")),
+    "a socket for every interface lands on loopback": (
+        """
+    with socket.socket() as listener:
+        listener.bind(("", 0))
+        return listener.getsockname()[0]
+    """,
+        ("done", "127.0.0.1"),
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=["wheel-0.8", "wheel-0.9"])
+def outcomes(request, tmp_path_factory):
+    venv = real_stack(tmp_path_factory.mktemp("target") / "venv", request.param)
+    results = prove(venv, *(START + body for body, _ in CASES.values()))
+    return dict(zip(CASES, results, strict=True))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(outcomes, case):
+    result, (outcome, text) = outcomes[case], CASES[case][1]
+    assert result["outcome"] == outcome, result
+    assert text in (result.get("value") or result["message"])
