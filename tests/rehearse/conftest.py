@@ -18,19 +18,21 @@ class Stage:
         self.models = write_models(root / "models")
         self.logs = root / "logs"
         self.running = contextlib.ExitStack()
-        self._workers = {}
+        self.worker = self._settings = None
         self._start_worker = command.cpu_worker
         for patch in sorted((ROOT / "patches").iterdir()):
             api.apply(patch.name, python=self.venv.python)  # those that fit this SDK
 
     @contextlib.contextmanager
     def _worker(self, target, session, **settings):
-        if repr(settings) not in self._workers:
+        if settings != self._settings:
             self.running.close()
-            started = self._start_worker(target, session, **settings)
-            self._workers = {repr(settings): self.running.enter_context(started)}
-        self._workers[repr(settings)].session = session
-        yield self._workers[repr(settings)]
+            self.worker = self.running.enter_context(
+                self._start_worker(target, session, **settings)
+            )
+            self._settings = settings
+        self.worker.session = session
+        yield self.worker
 
     def rehearse(self, script, instance, *, answers=True, **options):
         (self.models / "serve.sh").write_text(script + "\n")
