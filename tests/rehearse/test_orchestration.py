@@ -1,4 +1,4 @@
-"""rehearse from end to end with no AWS source: a real worker, on the stand-in NxDI and a fake vLLM."""
+"""rehearse with no AWS source: a real worker, on the stand-in NxDI and a fake vLLM."""
 
 import json
 import os
@@ -95,6 +95,7 @@ def test_launches_share_an_import_and_a_bad_one_stops_no_other(rehearse, tmp_pat
         (f"{SERVE} -tp 12", {}, "--tensor-parallel-size"),
         (SERVE, {"error": "no such rope: 'odd'", "rope_type": "odd"}, "rope_type"),
         (SERVE, {"error": "swap_space is too large"}, "--swap-space"),
+        (f"{SERVE} --dtype half", {"error": "invalid dtype: half"}, "--dtype"),
         (SERVE, {"error": "it is hopeless"}, "--model"),
     ],
 )
@@ -102,6 +103,12 @@ def test_a_failed_start_blames_one_thing(rehearse, script, config, subject):
     report = rehearse(script, config, instance="inf2.48xlarge")
     assert (report.exit_code, blamed(report)) == (1, {subject})
     assert "rehearse.not-run" in ids(report) and "cpu.alone" not in ids(report)
+
+
+def test_the_api_servers_command_is_rehearsed_as_vllm_reads_it(rehearse, tmp_path):
+    program = "python -m vllm.entrypoints.openai.api_server"
+    rehearse(f"{program} --model model {PLAIN} --enforce-eager 1")
+    assert starts(tmp_path)[0]["words"] == ["model", *PLAIN.split(), "--enforce-eager"]
 
 
 def test_a_failure_that_explain_knows_is_told_in_its_words(rehearse):
@@ -196,7 +203,7 @@ def test_the_script_is_not_run_and_only_harmless_variables_are_passed_on(rehears
     script = (
         "touch ran\n"
         "export PYTHONPATH=/their/code LD_PRELOAD=/their/code.so HF_ENDPOINT=/their/hub\n"
-        "export VLLM_LOGGING_CONFIG_PATH=/their/log.json NEURON_COMPILED_ARTIFACTS=/their/artifacts\n"
+        "export VLLM_LOGGING_CONFIG_PATH=/their/log NEURON_COMPILED_ARTIFACTS=/their/graphs\n"
         f"NEURON_RT_VISIBLE_CORES=0-1 {SERVE}"
     )
     report = rehearse(script)

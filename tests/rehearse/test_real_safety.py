@@ -22,9 +22,7 @@ LISTENING = "0A"
 
 
 def files_in(*folders):
-    paths = [
-        Path(at, name) for f in folders for at, *names in os.walk(f) for name in sum(names, [])
-    ]
+    paths = [path for folder in folders for path in folder.rglob("*")]
     return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths}
 
 

@@ -40,6 +40,9 @@ def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) 
         return Finding("rehearse.no-file", "skipped", subject, message, hint, undecided=True)
     if finding.subject not in _TOO_VAGUE:
         return replace(finding, hint=f"{finding.hint}\n{log}".lstrip())
+    for one in _settings(starter):
+        if _mentions(said, one.name) and _quotes(said, one.value):  # plain enough with no search
+            return replace(finding, subject=one.name, hint=log)
     if setting := _Search(failed, said, starter).culprit():
         inside = f" in {setting.inside[-1]}" if setting.inside else ""
         hint = f"It starts without {setting.name}{inside}. {log}"

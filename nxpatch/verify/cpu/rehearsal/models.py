@@ -29,7 +29,7 @@ def find_models(launch: LaunchSettings, target: Target, session: Session) -> dic
             folders[name] = _from_hub(name, launch, target, session, weights=False)
         else:
             raise _missing(f"{name} is not a folder here.", _NOT_HERE)
-    if not any(Path(folder, "config.json").exists() for folder in folders.values()):
+    if not Path(folders[launch.model], "config.json").exists():
         raise _missing(f"{launch.model} has no config.json here.", _NOT_HERE)
     return folders
 

@@ -125,7 +125,8 @@ def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
     return LaunchSettings(
         model,
         [
-            Setting(option.name, option.words)
+            # A true or false after a switch that is not refused is a word that vLLM ignores.
+            Setting(option.name, option.words[:1] if option.complaint == "switch" else option.words)
             for option in parsed.options
             if option.name not in taken_apart and not any(map(unknown_in, option.words))
         ],
