@@ -5,7 +5,6 @@ import pytest
 from nxpatch import api
 from nxpatch.commands import rehearse as command
 from tests.rehearse.models import write_models
-from tests.support.cli import ROOT
 from tests.support.cpu_stack import real_stack
 
 
@@ -20,8 +19,8 @@ class Stage:
         self.running = contextlib.ExitStack()
         self.worker = self._settings = None
         self._start_worker = command.cpu_worker
-        for patch in sorted((ROOT / "patches").iterdir()):
-            api.apply(patch.name, python=self.venv.python)  # those that fit this SDK
+        fitting = api.check(python=self.venv.python).details["available"]
+        assert api.apply(*fitting, python=self.venv.python).exit_code == 0
 
     @contextlib.contextmanager
     def _worker(self, target, session, **settings):

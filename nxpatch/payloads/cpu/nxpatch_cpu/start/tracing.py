@@ -69,6 +69,7 @@ def _on_shapes(module: Any) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.dict(vars(xla_model), _COLLECTIVES))
+        stack.enter_context(mock.patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()))
         for name, layers in module.named_modules():
             if name.endswith(("layers", "blocks")) and isinstance(layers, torch.nn.ModuleList):
                 _run_one_of(layers)
