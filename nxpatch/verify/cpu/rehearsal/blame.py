@@ -47,7 +47,14 @@ def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) 
         inside = f" in {setting.inside[-1]}" if setting.inside else ""
         hint = f"It starts without {setting.name}{inside}. {log}"
         return replace(finding, subject=setting.name, hint=hint)
-    return replace(finding, subject=_named(said, starter) or _TOO_VAGUE[finding.subject], hint=log)
+    subject = _named(_whole_error(failed), starter) or _TOO_VAGUE[finding.subject]
+    return replace(finding, subject=subject, hint=log)
+
+
+def _whole_error(failed: Outcome) -> str:
+    """The message is cut short, and the traceback ends with all of it."""
+    kind = failed.message.partition(":")[0]
+    return failed.traceback.rpartition(f"{kind}: ")[2].partition(" [type=")[0]
 
 
 def _settings(starter: Starter) -> list[Setting]:
