@@ -55,9 +55,9 @@ def about_the_start(started: Mapping[str, Any], launch: LaunchSettings) -> Itera
         yield from _about_images(started["max_model_len"], **started["images"])
     stops = {tag: why for model in started["models"] for tag, why in model["cut_short"].items()}
     if stops:
-        message = "These graphs were built, but their shapes could not be followed to the end:"
+        message = "These graphs were built, but tracing could not follow them to the end:"
         message += indented([f"{tag}: {why[:120]}" for tag, why in stops.items()])
-        yield Finding("rehearse.tracing", "skipped", next(iter(stops)), message)
+        yield Finding("rehearse.tracing", "skipped", "tracing", message)
     if flags := started["left_out"]:
         message = f"These flags were parsed, but not acted on: {', '.join(flags)}."
         yield Finding("rehearse.flags-left-out", "skipped", flags[0], message)

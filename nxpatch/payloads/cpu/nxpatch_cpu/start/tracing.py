@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-from ..errors import headline
+from ..errors import headline, standin_failure
 from ..standins.binaries import calls_refused
 from .limits import uses_inert
 
@@ -47,7 +47,7 @@ def follow(module: Any, inputs: Sequence[Any]) -> str:
         if _is_refusal(error):
             raise
         traceback.print_exc()
-        return headline(error)
+        return str(standin_failure(error) or headline(error))
     return ""
 
 
