@@ -1,0 +1,13 @@
+"""With token_generation_batches, requests must go on when those in earlier slots have ended."""
+
+from nxpatch_cpu import Engine, Twin, crash_is_fault
+
+
+def prove():
+    twin = Twin("llama")
+    engine = Engine(twin, neuron={"token_generation_batches": [1, 2, 4]})
+    with crash_is_fault(ValueError, "not found in input_shape_map", inside="_forward_with_pad"):
+        for seed in range(6):
+            engine.add(twin.words(5 + 7 * seed, seed), 6 + seed)
+            engine.step(2)
+        return f"{engine.check()} requests came and went through batch buckets, and were right."
