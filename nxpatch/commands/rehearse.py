@@ -76,6 +76,7 @@ def rehearse(
         details={"launches": details, "logs": str(session.folder or "") or None},
         sections=[f"logs: {session.folder}"] if session.folder else [],
         strict=strict,
+        bad_input=judged.bad_input,
     ).waiving(ignore)
 
 
@@ -111,7 +112,7 @@ class _Rehearsal:
 
     def _steps(self, judged: JudgedLaunch, detail: dict[str, Any], name: str) -> Iterator[Finding]:
         launch, instance = settings_of(judged.verdict.parsed), judged.host.instance
-        yield from about_the_reading(judged.verdict.parsed)
+        yield from about_the_reading(judged.verdict.parsed, linted=judged.host.patches is not None)
         folders = find_models(launch, self.target, self.session)
         worker = self._worker(instance.family if instance else DEFAULT_PLATFORM, launch.environment)
         starter = Starter(worker, launch, folders, instance, name)

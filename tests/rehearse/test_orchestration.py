@@ -111,6 +111,46 @@ def test_the_api_servers_command_is_rehearsed_as_vllm_reads_it(rehearse, tmp_pat
     assert starts(tmp_path)[0]["words"] == ["model", *PLAIN.split(), "--enforce-eager"]
 
 
+IMAGE = "pytorch-inference-vllm-neuronx:0.13.0-neuronx-py312-sdk2.28.0-ubuntu24.04"
+COMPOSE = f"""
+services:
+  llm:
+    image: public.ecr.aws/neuron/{IMAGE}
+    command: {SERVE}
+"""
+PROGRAM = """
+from vllm import LLM
+LLM("./model", tensor_parallel_size=2, max_num_seqs=4, max_model_len=2048, enable_prefix_caching={})
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("compose.yaml", COMPOSE, 0),
+        ("app.py", PROGRAM.format("False"), 0),
+        ("app.py", PROGRAM.format("cached()"), 3),
+        ("moved.sh", f"cd model\n{SERVE.replace('./model', '.')}", 0),
+    ],
+)
+def test_it_takes_the_files_that_lint_takes(rehearse, tmp_path, name, text, code):
+    (tmp_path / name).write_text(text)
+    report = rehearse(paths=[name])
+    assert report.details["launches"][0]["memory"] and len(report.details["launches"]) == 2
+    assert (report.exit_code, len(starts(tmp_path))) == (code, 1 if code else 2)
+
+
+def test_a_launch_that_was_linted_for_its_image_is_no_pass(rehearse, target, tmp_path, monkeypatch):
+    (tmp_path / "compose.yaml").write_text(COMPOSE)
+    monkeypatch.setenv("VIRTUAL_ENV", str(target.root))
+    report = rehearse(paths=["compose.yaml"], python=None)
+    assert report.exit_code == 3 and only(report, "rehearse.elsewhere").undecided
+
+
+def test_a_file_that_cannot_be_read_is_bad_input_beside_a_good_one(rehearse):
+    assert rehearse(paths=["absent.sh"]).exit_code == 2
+
+
 def test_a_failure_that_explain_knows_is_told_in_its_words(rehearse):
     report = rehearse(config={"error": "When prefix caching is enabled, block_size must be set."})
     assert only(report, "log.block-size-unset").subject == "--block-size"

@@ -27,6 +27,9 @@ def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) 
     """The first failure in the words of `explain`, if it knows it, and else in the stack's own."""
     said = failed.message.partition(" [type=")[0]  # pydantic goes on to list every argument
     log = f"The log is:\n{failed.log}"
+    if starter.launch.from_keywords and said.startswith("FlagsRefused"):
+        message = f"The launch was not rehearsed, because a keyword cannot be a flag: {said}"
+        return Finding("rehearse.not-run", "skipped", "launch", message, log, undecided=True)
     message = f"The start would end with {said}"
     finding = Finding("rehearse.start", "error", "", message)
     known = findings_for(scan([failed.traceback.encode()], signatures))

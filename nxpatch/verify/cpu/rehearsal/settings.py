@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nxpatch.launch.model import Launch
+from nxpatch.launch.vllm.options import Option
 from nxpatch.launch.vllm.parser import ParsedLaunch
-from nxpatch.launch.words import shown, unknown_in
+from nxpatch.launch.words import Unknown, shown, unknown_in
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding
 
@@ -63,6 +65,7 @@ class LaunchSettings:
     revision: str | None = None
     cwd: str = ""  # where its relative paths start
     all_flags: Collection[str] = ()  # that this vLLM has
+    from_keywords: bool = False  # of an engine in Python, which the flags only stand for
 
     @property
     def words(self) -> list[str]:
@@ -109,6 +112,8 @@ class LaunchSettings:
 def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
     """Raises CannotTell where too little of the launch is known to build its model."""
     launch, values = parsed.launch, parsed.values
+    if launch.optimum:
+        raise _not_rehearsed("Hugging Face's plugin serves it, not AWS's", "")
     if reason := _why_not(parsed):
         hint = "Give the whole command, with every value written out."
         raise _not_rehearsed(reason, hint)
@@ -121,29 +126,32 @@ def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
     others.append(draft.get("model") if isinstance(draft, dict) else None)
     known = {name: value for name, value in launch.variables.items() if not unknown_in(value)}
     model = values["model"]
-    beside_file = not os.path.exists(model) and os.path.exists(os.path.join(launch.folder, model))
     return LaunchSettings(
         model,
         [
             # A true or false after a switch that is not refused is a word that vLLM ignores.
             Setting(option.name, option.words[:1] if option.complaint == "switch" else option.words)
             for option in parsed.options
-            if option.name not in taken_apart and not any(map(unknown_in, option.words))
+            if option.name not in taken_apart and not _doubt(option)
         ],
         list(_keys(config)) if isinstance(config, dict) else [],
         [Setting(name, known[name]) for name in (*_VARIABLES, ARTIFACTS) if known.get(name)],
         {name: known[name] for name in _HUB_VARIABLES if name in known},
         [name for name in others if isinstance(name, str) and name not in ("ngram", "[ngram]")],
         values.get("--revision"),
-        os.path.abspath(launch.folder if beside_file else ""),
+        _working_folder(launch, model),
         parsed.table.flags.keys(),
+        from_keywords=bool(launch.settings),
     )
 
 
-def about_the_reading(parsed: ParsedLaunch) -> Iterator[Finding]:
-    """What a rehearsal of this launch does not know, or does not pass on."""
+def about_the_reading(parsed: ParsedLaunch, *, linted: bool) -> Iterator[Finding]:
+    """What a rehearsal of this launch does not know, or does not pass on.
+
+    `linted` says that lint judged it for the target, and not for the stack of its image.
+    """
     launch = parsed.launch
-    unknown = [unknown_in(word) for word in parsed.arguments]
+    unknown = [*map(_doubt, parsed.options), unknown_in(launch.cwd)]
     for doubt in dict.fromkeys(filter(None, [*unknown, launch.more_variables])):
         message = f"The launch is rehearsed as far as it is known, but {doubt.reason}."
         hint = "Give the command with every value and variable written out."
@@ -153,20 +161,37 @@ def about_the_reading(parsed: ParsedLaunch) -> Iterator[Finding]:
         yield Finding("rehearse.variables-left-out", "skipped", names[0], message)
     if launch.elsewhere:
         message = "The launch runs in a container or on another host, but this target was used."
-        hint = "Rehearse inside that image, unless its packages are the same."
-        yield Finding("rehearse.elsewhere", "skipped", "launch", message, hint)
+        hint = "Rehearse inside that image, or name a venv with the same packages with --python."
+        yield Finding(
+            "rehearse.elsewhere", "skipped", "launch", message, hint, undecided=not linted
+        )
 
 
 def _why_not(parsed: ParsedLaunch) -> str:
     if parsed.launch.entry == "fragment":
         return "it is only part of a launch"
-    words = [
-        *(word for one in parsed.options if one.name not in _ONLY_THE_SERVER for word in one.words),
-        *(parsed.launch.variables.get(name, "") for name in (*_VARIABLES, ARTIFACTS)),
+    doubts = [
+        parsed.hidden,
+        *(_doubt(option) for option in parsed.options if option.name not in _ONLY_THE_SERVER),
+        *(unknown_in(parsed.launch.variables.get(name, "")) for name in (*_VARIABLES, ARTIFACTS)),
     ]
-    if unknown := parsed.hidden or next(filter(None, map(unknown_in, words)), None):
+    if unknown := next(filter(None, doubts), None):
         return shown(unknown.reason)
     return "" if isinstance(parsed.values["model"], str) else "it names no model"
+
+
+def _doubt(option: Option) -> Unknown | None:
+    if isinstance(option.value, Unknown):
+        return option.value
+    return next(filter(None, map(unknown_in, option.words)), None)
+
+
+def _working_folder(launch: Launch, model: str) -> str:
+    """A script may be run from here or from its own folder. The model's path tells which."""
+    moved = "" if unknown_in(launch.cwd) else os.path.expanduser(launch.cwd)
+    folders = [os.path.abspath(os.path.join(start, moved)) for start in ("", launch.folder)]
+    with_model = [folder for folder in folders if os.path.exists(os.path.join(folder, model))]
+    return next(filter(os.path.isdir, [*with_model, *folders]), os.getcwd())
 
 
 def _not_rehearsed(reason: str, hint: str) -> CannotTell:
