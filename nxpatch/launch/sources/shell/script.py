@@ -315,7 +315,7 @@ class _Shell:
         what = " ".join(arguments if program == "eval" else arguments[:1])
         text = what if program == "eval" else self.state.files.get(self.state.path(what))
         if _SETS_NOTHING_OF_OURS.search(what) and not LAUNCH.search(what):
-            return None
+            return
         if isinstance(text, str) and (FENCE not in text or LAUNCH.search(text)):
             with contextlib.suppress(InvalidText):
                 self._run_here(text, command)
