@@ -92,10 +92,11 @@ def test_a_model_that_does_not_load_fails(target):
 
 
 @pytest.mark.slow
-def test_an_unknown_architecture_is_no_verdict(target, tmp_path):
-    model = model_folder(tmp_path, "llama", model_type="home_made")
+@pytest.mark.parametrize(("key", "value"), [("model_type", "home_made"), ("head_dim", 10**9)])
+def test_a_model_that_can_have_no_twin_is_no_verdict(target, tmp_path, key, value):
+    model = model_folder(tmp_path, "llama", **{key: value})
     result = verify(*target[:2], "--model", model)
-    assert result.code == 3 and "home_made" in result.only("cpu.no-twin")["message"]
+    assert result.code == 3 and str(value) in result.only("cpu.no-twin")["message"]
 
 
 def running(pid):

@@ -50,8 +50,16 @@ def test_every_change_is_named():
         "text_neuron_config.batch_size 32 became 8",
         "text_neuron_config.buckets [1024, 4096] became [128, 256]",
         "vision_neuron_config.seq_len 16384 became 512",
+        "vision_neuron_config.max_context_length 8192 became 256",
     }
     assert neuron["text_neuron_config"]["buckets"] == [128, 256]
+
+
+def test_many_text_buckets_leave_room_for_images():
+    text = {"context_encoding_buckets": [128 << power for power in range(9)]}
+    neuron = {"text_neuron_config": text, "vision_neuron_config": {"seq_len": 65536}}
+    _, neuron = scaled(neuron, vision=True, max_model_len=32768)
+    assert neuron["vision_neuron_config"]["seq_len"] == 512
 
 
 def test_a_window_stays_inside_the_length():

@@ -168,10 +168,11 @@ def _shorten(launch: SmallLaunch, window: int | None, *, caching: bool) -> None:
         launch.set("block_size", _SHORTEST)
         _rewrite(extra, re.compile("^pa_block_size$"), lambda _: _SHORTEST, launch.changes)
     if tower is not None:
-        most = min(lengths[length], _PATCHES_PER_TOKEN * min(lengths.values()))
+        prompt = overrides["text_neuron_config"].get("max_context_length") or lengths[length]
+        most = min(lengths[length], _PATCHES_PER_TOKEN * extra.get("max_prompt_length", prompt))
         patches = shorter_lengths([length, *_numbers(tower, _LENGTH)], most)
-        if "seq_len" not in tower and patches[length] != lengths[length]:
-            tower["seq_len"] = length
+        if patches[length] != lengths[length]:  # the plugin would fill these in with the text's
+            tower = {"seq_len": length, "max_context_length": length, **tower}
         _rewrite(tower, _LENGTH, patches.get, launch.changes, _inside(_VISION))
         overrides[_VISION] = tower
 

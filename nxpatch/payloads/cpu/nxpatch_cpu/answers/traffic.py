@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..engine import Engine, Request
-from ..errors import NotApplicable
+from ..errors import NotApplicable, ours
 from ..model import Prompt, black_and_white, noise
 
 _ANSWER = 8
@@ -66,7 +66,8 @@ class Traffic:
 
     def send(self, prompt: Prompt | list[int], count: int = _ANSWER, **settings: Any) -> None:
         """What is too long for this launch is not sent: lint and the first step judge limits."""
-        length = self.model.length(prompt)
+        with ours("a prompt could not be made"):
+            length = self.model.length(prompt)
         if length <= self.longest_prompt:
             self.engine.add(prompt, max(1, min(count, self.longest - length)), **settings)
 

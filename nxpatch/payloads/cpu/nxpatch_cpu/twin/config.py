@@ -12,6 +12,7 @@ from .tokenizer import VOCABULARY, special_ids
 
 _LAYERS = 2
 _MOST_LAYERS = 6
+_LARGEST_HEAD = 1024
 _AT_MOST = {
     "intermediate_size": 128,
     "intermediate_size_mlp": 128,
@@ -98,6 +99,8 @@ def _text_sizes(text: Any, layers: int) -> dict[str, Any]:
     heads = text.num_attention_heads
     kv_heads = getattr(text, "num_key_value_heads", None) or heads
     head_size = getattr(text, "head_dim", None) or text.hidden_size // heads
+    if head_size > _LARGEST_HEAD:
+        raise NotApplicable(f"its head size of {head_size} is over the limit of {_LARGEST_HEAD}")
     few_kv_heads = min(kv_heads, 2)
     few_heads = few_kv_heads * min(heads // kv_heads, 2)
     # Code that takes the head size for the width over the heads must stay right, or stay wrong.
