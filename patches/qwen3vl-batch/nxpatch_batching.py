@@ -95,12 +95,13 @@ class DecodeBySlot:
     def _get_model_outputs(self, *inputs, **named):
         if not self._decodes_by_slot:
             return super()._get_model_outputs(*inputs, **named)
-        position_ids, seq_ids = inputs[2:4]
+        mask, position_ids, seq_ids = inputs[1:4]
         if not self._is_prefill(position_ids):
             return self._decode(*inputs, **named)
         # Unlike rope_deltas, this does not count a prompt's padding. A text prompt gives 0,
         # which clears the offset of the slot's last request.
-        offsets = named["rotary_position_ids"].amax(dim=(0, 2)) - position_ids.amax(dim=1)
+        rotary = named["rotary_position_ids"] * mask
+        offsets = rotary.amax(dim=(0, 2)) - (position_ids * mask).amax(dim=1)
         self._rotary_offsets.update(zip(seq_ids.tolist(), offsets.tolist()))  # noqa: B905
         return super()._get_model_outputs(*inputs, **named)
 
