@@ -10,9 +10,12 @@ from dataclasses import replace
 from nxpatch.commands.shared.applying import (
     guard,
     load_patches,
-    plan_patches,
-    vouched_for_by_host_level,
+    outcome,
+    said_once,
 )
+from nxpatch.commands.shared.fit import InstalledHashes
+from nxpatch.commands.shared.proving import NOT_VERIFIED, in_doubt, no_longer_needed, prove_applied
+from nxpatch.commands.shared.verdicts import Verdict, all_refusals, plan_patches, tell_verdicts
 from nxpatch.commands.shared.changing import ChangeRun, Progress, flags, refuse
 from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
@@ -72,27 +75,41 @@ def apply(
                 _recommended(workspace, catalogue, run.ids) if recommended else ([], [])
             )
             sources |= {patch.id: patch for patch in taken}
-            loaded = load_patches(workspace, catalogue, sources, run.findings)
-            run.ids = [patch.id for patch in loaded]
+            loaded, verdicts = load_patches(workspace, catalogue, sources, run.findings)
+            run.ids = [*(patch.id for patch in loaded), *verdicts]
+            by_id = {source.id if source else name: source for name, source in sources.items()}
 
             plan = workspace.plan(force=force)
-            refusals = plan_patches(
-                workspace, plan, loaded, allow_untested=allow_untested, adopt=adopt
+            verdicts |= plan_patches(
+                workspace,
+                plan,
+                loaded,
+                by_id,
+                may_be_untested=run.ids if allow_untested else (),
+                adopt=adopt,
             )
-            refuse(finding for findings in refusals.values() for finding in findings)
-
-            notes = guard(workspace, plan, run.ids)
+            planned = [patch for patch in loaded if not verdicts[patch.id].refusals]
+            unchanged = [patch.id for patch in planned if _is_unchanged(patch.id, plan)]
+            verdicts |= dict.fromkeys(unchanged, Verdict("applied"))
             if verify and dry_run:
-                message = "verify was not run, because a dry run writes nothing to verify."
-                notes.append(Finding("patch.not-verified", "skipped", "--verify", message))
+                for one in no_longer_needed(run, in_doubt(workspace, by_id.values(), verdicts)):
+                    verdicts[one] = verdicts[one]._replace(kind="not-needed")
+            tell_verdicts(run, verdicts)
+            outcomes = [
+                one
+                for patch in planned
+                for one in outcome(
+                    patch, plan, catalogue, dry_run=dry_run, unchanged=patch.id in unchanged
+                )
+            ]
+            if refusals := all_refusals(verdicts):
+                raise Stop(*(outcomes + left_out if dry_run else ()), *refusals)
 
-            confirm = functools.partial(_verify, run, sources.values(), notes)
+            notes = guard(workspace, plan, run.ids) + [NOT_VERIFIED] * (verify and dry_run)
+            confirm = functools.partial(prove_applied, run, by_id, notes)
             run.write(workspace, plan, confirm if verify and loaded else None)
 
-            outcomes = [
-                one for patch in loaded for one in _outcome(patch, plan, catalogue, dry_run)
-            ]
-            run.findings += _said_once(outcomes) if recommended else outcomes
+            run.findings += said_once(outcomes) if recommended else outcomes
             run.findings += notes + left_out
     return run.report()
 
@@ -103,82 +120,10 @@ def _recommended(
     if not any(map(workspace.installs.get, (NXDI, PLUGIN))):
         raise Stop(no_stack_in("apply", "--recommended"))
     states = {entry.id: workspace.survey.state(entry) for entry in workspace.survey.entries}
-    return recommended_patches(workspace.target, catalogue, named, states)
+    return recommended_patches(InstalledHashes(workspace.target), catalogue, named, states)
 
 
-def _verify(run: ChangeRun, sources: Iterable[PatchSource | None], notes: list[Finding]) -> None:
-    """Run the patches' proofs, and the host level for those that no proof speaks for."""
-    from nxpatch.commands.verify.command import verify
-
-    target = run.command.target
-    python = target.python if target.named else None
-    proofs = [one for one in sources if isinstance(one, PatchFolder) and one.manifest.proof]
-    findings: list[Finding] = []
-    details = run.details["verify"] = {}
-    unproven = set(run.ids) - {patch.id for patch in proofs}
-    if proofs:
-        report = verify(python=python, patch=[one.name for one in proofs], progress=run.progress)
-        findings += report.findings
-        details |= report.details
-        outcomes = details.get("proofs", {})
-        undecided = {id for id, outcome in outcomes.items() if outcome == "unknown"}
-        if report.status == "unknown" and undecided and undecided <= vouched_for_by_host_level():
-            findings = [replace(one, undecided=False) for one in findings]
-            unproven |= undecided
-    if unproven and Report("verify", findings=findings).status == "pass":
-        report = verify(python=python, progress=run.progress)
-        findings += report.findings
-        details |= report.details
-    status = Report("verify", findings=findings).status
-    if status == "pass":
-        notes += findings
-        return
-    message = "verify did not pass, so whatever this run changed was taken back."
-    verdict = Finding("patch.not-verified", "error", ", ".join(run.ids), message)
-    if status == "unknown":
-        verdict = replace(verdict, level="skipped", undecided=True)
-    raise Stop(*findings, verdict)
-
-
-def _said_once(findings: Iterable[Finding]) -> Iterable[Finding]:
-    """Most patches end with the same advice, to restart the server."""
-    said = set()
-    for finding in findings:
-        if finding.id != "patch.after-apply" or finding.message not in said:
-            yield finding
-        said.add(finding.message)
-
-
-def _outcome(patch: Patch, plan: Plan, catalogue: Catalogue, dry_run: bool) -> Iterable[Finding]:
-    survey = plan.survey
-    old = next((entry for entry in survey.entries if entry.id == patch.id), None)
-    new = next(entry for entry in plan.result.entries if entry.id == patch.id)
-    if old and old.layers == new.layers and survey.state(old) == "applied":
-        yield Finding("patch.unchanged", "ok", patch.id, f"{patch.id} is already applied.")
-        return
-    what = patch.id
-    if old and old.live and old.definition != new.definition:
-        what += ", in place of its earlier version,"
-    what += " to " + ", ".join(f"{name} {version}" for name, version in new.versions.items())
-    files = indented([layer.path for layer in new.layers])
-    if dry_run:
-        message = f"Would apply {what}. Nothing was written."
-        yield Finding("patch.would-apply", "info", patch.id, message)
-    else:
-        yield Finding("patch.applied", "ok", patch.id, f"Applied {what}:{files}")
-    if patch.graph:
-        yield _graph_warning(patch.id, catalogue)
-    if patch.after_apply and not dry_run:
-        yield Finding("patch.after-apply", "info", patch.id, patch.after_apply.strip())
-
-
-def _graph_warning(id: str, catalogue: Catalogue) -> Finding:
-    message = f"{id} changes what is compiled, so artifacts must be compiled again."
-    hint = (
-        "Compile into an empty folder, and check the answers with `nxpatch verify --level serve`."
-    )
-    source = catalogue.sources.get(id)
-    if isinstance(source, PatchFolder):
-        message += " It was proven on a CPU, and has never met AWS's compiler." * source.is_bundled
-        hint = f"{hint}\n{source.avoidance}".rstrip()
-    return Finding("patch.changes-graph", "warning", id, message, hint)
+def _is_unchanged(id: str, plan: Plan) -> bool:
+    old = next((entry for entry in plan.survey.entries if entry.id == id), None)
+    new = next(entry for entry in plan.result.entries if entry.id == id)
+    return old is not None and old.layers == new.layers and plan.survey.state(old) == "applied"

@@ -49,7 +49,7 @@ def revert(
 
         refuse(patched_syntax_errors(workspace, plan))
         run.write(workspace, plan)
-        run.findings += [_outcome(id, entries.get(id), dry_run) for id in run.ids] or [NONE_APPLIED]
+        run.findings += [revert_outcome(id, entries.get(id), dry_run) for id in run.ids] or [NONE_APPLIED]
     return run.report()
 
 
@@ -70,7 +70,7 @@ def _id_of(name: str, workspace: Workspace, patch_dirs: Iterable[AnyPath]) -> st
     return name
 
 
-def _outcome(id: str, entry: Entry | None, dry_run: bool) -> Finding:
+def revert_outcome(id: str, entry: Entry | None, dry_run: bool) -> Finding:
     if entry is None:
         return Finding("patch.not-applied", "info", id, f"{id} is not applied.")
     if dry_run:

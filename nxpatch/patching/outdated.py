@@ -38,14 +38,14 @@ def _compare(workspace: Workspace, catalogue: Catalogue) -> Iterator[Finding]:
             message = f"{id} was not compared with the catalogue's. {stop.findings[0].message}"
             yield Finding("patch.not-compared", "skipped", id, message)
             continue
-        if stored and _changes(stored, entry) != _changes(current, entry):
+        if stored and changes_on(stored, entry) != changes_on(current, entry):
             message = f"{id} is outdated: the catalogue's makes other changes than the one applied."
             words = ["apply", source.name, *["--allow-untested"] * _untested(entry, stored)]
             hint = f"Bring it up to date:\n{workspace.target.command(*words)}"
             yield Finding("patch.outdated", "warning", id, message, hint)
 
 
-def _changes(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:
+def changes_on(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:
     """What the patch does on the entry's baseline. Its prose, versions and hashes do not count."""
     return {
         part.package: [

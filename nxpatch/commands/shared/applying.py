@@ -1,25 +1,24 @@
-"""The steps that come before patches are written: load, plan and guard."""
+"""What apply and sync do around planning: load the patches, guard the plan, tell the outcome."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nxpatch.commands.shared.changing import refuse
-from nxpatch.commands.shared.fit import repairs_an_intact_hook
+from nxpatch.commands.shared.verdicts import Verdict
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.hook.contract import HOOK, check_hook, newly_broken
 from nxpatch.patching.catalogue import Catalogue, bundled_patches, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
-from nxpatch.patching.definition.sources import PatchSource
+from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.patching.guards import patched_syntax_errors, shadowed
-from nxpatch.patching.plan.fitting import NoBaseline
 from nxpatch.patching.plan.plan import Plan
-from nxpatch.patching.plan.relations import in_order, unmet
+from nxpatch.patching.plan.relations import in_order
 from nxpatch.patching.store.workspace import Workspace
-from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
+from nxpatch.report.errors import BadInput, CannotTell, Stop
+from nxpatch.report.model import Finding, indented
 
 
 def load_patches(
@@ -27,13 +26,22 @@ def load_patches(
     catalogue: Catalogue,
     sources: Mapping[str, PatchSource | None],
     notes: list[Finding],
-) -> list[Patch]:
-    """Read each name's patch, in the order to apply them. What loading notices goes in `notes`."""
-    patches = []
+) -> tuple[list[Patch], dict[str, Verdict]]:
+    """Each name's patch, in the order to apply them, and a verdict on those that cannot be read.
+
+    What loading notices goes in `notes`.
+    """
+    patches, refused = [], {}
     patched = set(workspace.patched)
     for name, source in sources.items():
         if source:
-            patch, noticed = source.load(workspace.installs, patched)
+            try:
+                patch, noticed = source.load(workspace.installs, patched)
+            except (BadInput, CannotTell):
+                raise
+            except Stop as stop:
+                refused[source.id] = Verdict("refused", stop.findings)
+                continue
             patched.update(patch.places())
             notes += noticed
         # The ledger keeps each patch, so a lost one can be put back without its files.
@@ -42,31 +50,7 @@ def load_patches(
         else:
             raise catalogue.unknown(name, [entry.id for entry in workspace.survey.entries])
         patches.append(patch)
-    return in_order(patches)
-
-
-def plan_patches(
-    workspace: Workspace,
-    plan: Plan,
-    patches: Sequence[Patch],
-    *,
-    allow_untested: bool = False,
-    adopt: bool = False,
-) -> dict[str, Sequence[Finding]]:
-    """Add each patch that fits to the plan. Returns, by id, why each of the others does not."""
-    refuse(unmet(patches, plan.result.entries, workspace.target))
-    refusals: dict[str, Sequence[Finding]] = {}
-    verifiable = verifiable_patches()
-    for patch in patches:
-        try:
-            if adopt:
-                plan.adopt(patch)
-            plan.apply(patch, allow_untested=allow_untested, verifiable=patch.id in verifiable)
-        except NoBaseline as stop:
-            refusals[patch.id] = _not_needed(workspace, patch) or stop.findings
-        except Stop as stop:
-            refusals[patch.id] = stop.findings
-    return refusals
+    return in_order(patches), refused
 
 
 def guard(workspace: Workspace, plan: Plan, ids: Sequence[str]) -> list[Finding]:
@@ -75,22 +59,50 @@ def guard(workspace: Workspace, plan: Plan, ids: Sequence[str]) -> list[Finding]
     return [*_guard_hook(workspace, plan, ids), *shadowed(workspace, plan)]
 
 
-def verifiable_patches() -> set[str]:
-    """The ids of the patches for which `apply --verify` says whether they work."""
-    return {one.id for one in bundled_patches() if one.manifest.proof} | vouched_for_by_host_level()
+def said_once(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """Most patches end with the same advice, to restart the server."""
+    said = set()
+    for finding in findings:
+        if finding.id != "patch.after-apply" or finding.message not in said:
+            yield finding
+        said.add(finding.message)
 
 
-def vouched_for_by_host_level() -> set[str]:
-    return {patch.id for patch in bundled_repairs("host.answers", "host.hook")}
+def outcome(
+    patch: Patch, plan: Plan, catalogue: Catalogue, *, dry_run: bool, unchanged: bool
+) -> Iterable[Finding]:
+    """What to tell of a patch that is in the plan."""
+    old = next((entry for entry in plan.survey.entries if entry.id == patch.id), None)
+    new = next(entry for entry in plan.result.entries if entry.id == patch.id)
+    if unchanged:
+        yield Finding("patch.unchanged", "ok", patch.id, f"{patch.id} is already applied.")
+        return
+    what = patch.id
+    if old and old.live and old.definition != new.definition:
+        what += ", in place of its earlier version,"
+    what += " to " + ", ".join(f"{name} {version}" for name, version in new.versions.items())
+    files = indented([layer.path for layer in new.layers])
+    if dry_run:
+        message = f"Would apply {what}. Nothing was written."
+        yield Finding("patch.would-apply", "info", patch.id, message)
+    else:
+        yield Finding("patch.applied", "ok", patch.id, f"Applied {what}:{files}")
+    if patch.graph:
+        yield _graph_warning(patch.id, catalogue)
+    if patch.after_apply and not dry_run:
+        yield Finding("patch.after-apply", "info", patch.id, patch.after_apply.strip())
 
 
-def _not_needed(workspace: Workspace, patch: Patch) -> list[Finding]:
-    folders = [one for one in bundled_patches() if one.id == patch.id]
-    if not any(repairs_an_intact_hook(one, workspace.installs) for one in folders):
-        return []
-    message = f"{patch.id} is not needed: {HOOK} is intact in this NxDI."
-    hint = "Leave it out. It is for NxDI installed from source."
-    return [Finding("patch.not-needed", "error", patch.id, message, hint)]
+def _graph_warning(id: str, catalogue: Catalogue) -> Finding:
+    message = f"{id} changes what is compiled, so artifacts must be compiled again."
+    hint = (
+        "Compile into an empty folder, and check the answers with `nxpatch verify --level serve`."
+    )
+    source = catalogue.sources.get(id)
+    if isinstance(source, PatchFolder):
+        message += " It was proven on a CPU, and has never met AWS's compiler." * source.is_bundled
+        hint = f"{hint}\n{source.avoidance}".rstrip()
+    return Finding("patch.changes-graph", "warning", id, message, hint)
 
 
 def _guard_hook(workspace: Workspace, plan: Plan, ids: Sequence[str]) -> list[Finding]:

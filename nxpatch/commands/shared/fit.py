@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 from nxpatch.environment.distributions import normalise
@@ -35,10 +35,12 @@ class Fit(NamedTuple):
 class InstalledHashes:
     """A target's files as baselines see them: on disk, and beneath the patches on them."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, planned: Mapping[Place, str | None] | None = None) -> None:
+        """With `planned`, those hashes stand in for the disk's, and the ledger is not asked."""
         self.installs = Installs(target)
         self._on_disk = functools.cache(self.installs.hash)
-        self._beneath = _hashes_beneath_patches(target)
+        self._planned = planned or {}
+        self._beneath = _hashes_beneath_patches(target) if planned is None else {}
 
     def is_tested(self, patch: PatchFolder) -> bool:
         return not any(self._misfit(patch, package) for package in patch.manifest.package)
@@ -67,7 +69,7 @@ class InstalledHashes:
         return None
 
     def _was(self, place: Place, digest: str, patch: PatchFolder) -> bool:
-        hashes = [self._on_disk(place)]
+        hashes = [self._planned[place] if place in self._planned else self._on_disk(place)]
         if place in self._beneath:
             appends, bundled = self._beneath[place]
             hashes += bundled if patch.is_bundled else appends

@@ -12,10 +12,13 @@ from nxpatch.report.model import Finding, PatchState
 
 
 def recommended_patches(
-    target: Target, catalogue: Catalogue, named: Collection[str], states: Mapping[str, PatchState]
+    installed: InstalledHashes,
+    catalogue: Catalogue,
+    named: Collection[str],
+    states: Mapping[str, PatchState],
 ) -> tuple[list[PatchFolder], list[Finding]]:
     """The host-only patches that were tested on these files, and why each other is left out."""
-    installed, bundled = InstalledHashes(target), bundled_ids()
+    target, bundled = installed.installs.target, bundled_ids()
     offered = [one for one in catalogue.folders if one.id in bundled and one.id not in named]
     fits = {patch.id: installed.fit(patch) for patch in offered}
     applied = {id for id, state in states.items() if state == "applied"}

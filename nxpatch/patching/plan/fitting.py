@@ -20,6 +20,10 @@ class AlreadyPresent(Stop):
     """The refusal of a patch whose changes are in the files already."""
 
 
+class PartlyPresent(AlreadyPresent):
+    """The refusal of a patch of whose changes only some are in the files."""
+
+
 class Untested(Stop):
     """The refusal of a patch that would go on, but was not tested on these files."""
 
@@ -43,6 +47,7 @@ class Fitting:
     baselines: dict[str, str] = field(default_factory=dict)
     _mismatches: list[tuple[str, Mismatch]] = field(default_factory=list)
     _problems: list[Stop] = field(default_factory=list)
+    _some_hunks_fit: bool = False  # in a file that others do not
 
     def lay(self, versions: dict[str, str]) -> None:
         for part in self.patch.parts:
@@ -53,7 +58,7 @@ class Fitting:
                     self._lay_edit(part, edit)
         kinds = {mismatch.kind for _, mismatch in self._mismatches}
         if kinds == {"present"}:
-            raise AlreadyPresent(self._already_there())
+            raise self._already_there()
         if self.draft.files and not self._changes_something() and not kinds:
             message = f"{self.patch.id} would change nothing: the files already have its content."
             hint = "If they were copied in by hand, reinstall the package and apply it then."
@@ -130,6 +135,7 @@ class Fitting:
             result = apply_edit(edit, file, pins)
         except DoesNotFit as error:
             self._mismatches += [(edit.path, mismatch) for mismatch in error.mismatches]
+            self._some_hunks_fit |= error.partly
             return
         self.draft.files[place] = result
         if result and has_git_hash(file, edit.git_before):
@@ -167,8 +173,8 @@ class Fitting:
     def _changes_something(self) -> bool:
         return any(not same(file, self.draft.beneath(at)) for at, file in self.draft.files.items())
 
-    def _already_there(self) -> Finding:
-        partly = self._changes_something()
+    def _already_there(self) -> AlreadyPresent:
+        partly = self._some_hunks_fit or self._changes_something()
         lines = [f"{path}: {mismatch.detail}" for path, mismatch in self._mismatches]
         message = (
             f"{self.patch.id} is {'partly ' * partly}already applied: by hand, by another patch, "
@@ -182,7 +188,8 @@ class Fitting:
                 "does not hold. If this release has the changes, leave the patch "
                 "out. If not, reinstall the package and apply it then."
             )
-        return Finding("patch.already-present", "error", self.patch.id, message, hint)
+        refusal = PartlyPresent if partly else AlreadyPresent
+        return refusal(Finding("patch.already-present", "error", self.patch.id, message, hint))
 
     def _refuse(self, id: str, reason: str, hint: str = "", kind: type[Stop] = Stop) -> None:
         self._problems.append(

@@ -25,9 +25,10 @@ class Mismatch(NamedTuple):
 class DoesNotFit(Exception):
     """Raised with every reason why an edit does not fit a file."""
 
-    def __init__(self, *mismatches: Mismatch) -> None:
+    def __init__(self, *mismatches: Mismatch, partly: bool = False) -> None:
         super().__init__(*mismatches)
         self.mismatches = mismatches
+        self.partly = partly  # its other hunks do fit
 
 
 def uses_crlf(text: str) -> bool:
@@ -53,7 +54,7 @@ def apply_hunks(text: str, hunks: Sequence[Hunk], *, pinned: bool = False) -> st
         result += file.lines[done:start] + hunk.side("+")
         done = start + len(hunk.side("-"))
     if mismatches:
-        raise DoesNotFit(*mismatches)
+        raise DoesNotFit(*mismatches, partly=bool(located))
     return "".join(result + file.lines[done:])
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import READABLE, File, Place, hash_of, to_text
@@ -45,6 +46,20 @@ class Plan:
         self._tested_together = tested_together
         self._modified = set(survey.modified)
 
+    @contextlib.contextmanager
+    def attempt(self, *, keep: bool = True) -> Iterator[None]:
+        """What the block plans is forgotten if it is refused, or without `keep`."""
+        result, kept = self.result, False
+        entries, files, modified = list(result.entries), dict(result.files), set(self._modified)
+        notes, overwritten = len(self.notes), len(self.overwritten)
+        try:
+            yield
+            kept = keep
+        finally:
+            if not kept:
+                result.entries, result.files, self._modified = entries, files, modified
+                del self.notes[notes:], self.overwritten[overwritten:]
+
     def apply(
         self, patch: Patch, *, allow_untested: bool = False, verifiable: bool = False
     ) -> None:
@@ -60,8 +75,8 @@ class Plan:
         ):
             return
         self._claim(patch.id, [*patch.places(), *_places(old)])
-        same = old.layers if old and old.definition == definition else []
-        replaced = {layer.place: layer.before for layer in same}
+        same = (one for one in self.survey.entries if one.definition == definition)
+        replaced = {layer.place: layer.before for one in same for layer in one.layers}
         if position is not None and old and not old.live:
             del result.entries[position]
             position = old = None
@@ -96,6 +111,10 @@ class Plan:
             old = self.result.entries[position]
             self._claim(id, _places(old))
             self._close(id, Draft(self.result, position), old, None)
+
+    def revert_all(self) -> None:
+        for entry in self.result.entries[::-1]:
+            self.revert(entry.id)
 
     def adopt(self, patch: Patch) -> None:
         """Treat the patch's changes that are on disk as not made yet, so that it can be applied."""

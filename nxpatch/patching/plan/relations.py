@@ -38,14 +38,16 @@ def in_order(patches: Sequence[Patch]) -> list[Patch]:
     return list(ordered.values())
 
 
-def unmet(patches: Sequence[Patch], entries: Sequence[Entry], target: Target) -> Iterator[Finding]:
-    """The reasons why `patches` cannot be applied on top of `entries`."""
+def unmet(
+    patches: Sequence[Patch], entries: Sequence[Entry], target: Target, unneeded: Collection[str]
+) -> Iterator[Finding]:
+    """The reasons why `patches` cannot go on top of `entries`. None waits for an `unneeded` one."""
     coming = {patch.id: patch.conflicts for patch in patches}
     whole = {entry.id for entry in entries if entry.live == entry.layers} | set(coming)
     present = {entry.id: entry.conflicts for entry in entries if entry.live} | coming
     for patch in patches:
         for id in patch.requires:
-            if id not in whole:
+            if id not in whole and id not in unneeded:
                 message = f"{patch.id} requires {id}, which is not applied."
                 yield Finding(
                     "patch.requires", "error", patch.id, message, target.command("apply", id)

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import options
+from nxpatch.commands.sync import sync
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE", help="the list of patches (default: ./nxpatch.toml)")
+    options.add_target_and_catalogue(parser)
+    options.add_change_options(parser)
+    add(
+        "--verify",
+        action="store_true",
+        help="run the patches' proofs, which are code: skip a patch that neither fits nor is "
+        "needed, and keep the change only if the others pass",
+    )
+    add(
+        "--allow-untested",
+        action="store_true",
+        help="apply the listed patches to versions or files that they were not tested on",
+    )
+    add("--adopt", action="store_true", help="record changes that were already made by hand")
+
+
+def run(args: Namespace) -> Report:
+    return sync(
+        args.file,
+        python=args.python,
+        dry_run=args.dry_run,
+        verify=args.verify,
+        allow_untested=args.allow_untested,
+        force=args.force,
+        adopt=args.adopt,
+        patch_dirs=args.patch_dirs,
+        progress=options.tell,
+    )

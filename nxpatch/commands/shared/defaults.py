@@ -1,0 +1,48 @@
+"""Gives check, lint and rehearse the defaults in the current folder's nxpatch.toml."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ParamSpec
+
+from nxpatch.commands.shared.reporting import stopped
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding, Report, indented
+
+P = ParamSpec("P")
+
+TAKE_DEFAULTS = ("check", "lint", "rehearse")
+_FILE_NAME = "nxpatch.toml"
+
+
+def with_defaults(command: str, function: Callable[P, Report]) -> Callable[P, Report]:
+    """An instance that is given wins. Matrices and waivers add to the file's."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Report:
+        try:
+            notes = _fill_in(kwargs) if os.path.lexists(_FILE_NAME) else []
+        except Stop as stop:
+            return stopped(command, stop)
+        report = function(*args, **kwargs)
+        return replace(report, findings=[*notes, *report.findings])
+
+    return run
+
+
+def _fill_in(options: dict[str, Any]) -> list[Finding]:
+    from nxpatch.patching.project import Project  # `check` without the file must start quickly
+
+    project = Project(_FILE_NAME)
+    taken = [f"--matrix {one}" for one in project.matrix]
+    taken += [f"--ignore {one}" for one in project.ignore]
+    options["matrix"] = [*project.matrix, *options.get("matrix", ())]
+    options["ignore"] = [*project.ignore, *options.get("ignore", ())]
+    if options.get("instance") is None and project.instance is not None:
+        options["instance"] = project.instance
+        taken.insert(0, f"--instance {project.instance}")
+    message = f"Taken from {_FILE_NAME}:{indented(taken)}"
+    return [Finding("project.defaults", "info", _FILE_NAME, message)] if taken else []

@@ -1,0 +1,116 @@
+"""Tells whether a patch is refused because someone edited the files beneath it, and how."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nxpatch.patching.authoring.originals import Originals
+from nxpatch.patching.content import File, Place, split_lines, to_text, unified_diff
+from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.plan.layers import layers_by_file
+from nxpatch.patching.record import RecordFile
+from nxpatch.patching.store.workspace import Workspace
+from nxpatch.report.model import Finding, indented
+
+_EXPLAINED = ("patch.untested", "patch.no-baseline", "patch.conflict")
+_SHOWN_LINES = 30
+
+
+class EditedBase:
+    """The files beneath all patches, compared with RECORD as the installer wrote it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._layers = layers_by_file(workspace.survey.entries)
+        self._records: dict[str, RecordFile | None] = {}
+
+    def is_stock(self, place: Place) -> bool:
+        """False also where no RECORD can tell."""
+        return self._record(place.package) is not None and not self.is_edited(place)
+
+    def is_edited(self, place: Place) -> bool:
+        record = self._record(place.package)
+        return record is not None and record.sha256(place.path) != self._hash(place)
+
+    def explained(self, patch: Patch, refusals: Sequence[Finding]) -> list[Finding]:
+        """The refusals, with the edits that caused them and the way back. Empty if none did."""
+        at = next((at for at, one in enumerate(refusals) if one.id in _EXPLAINED), None)
+        places = [] if at is None else self.in_the_way(patch)
+        if at is None or not places:
+            return []
+        finding = refusals[at]
+        message = finding.message + "".join(f"\n{self._how(place)}" for place in places)
+        ways = dict.fromkeys(map(self._way_back, places))
+        hint = "\n".join([*filter(None, [finding.hint]), *ways])
+        return [*refusals[:at], replace(finding, message=message, hint=hint), *refusals[at + 1 :]]
+
+    def in_the_way(self, patch: Patch) -> list[Place]:
+        """The edited files that the patch pins or changes, unless it was tested on them so."""
+        pins: dict[Place, set[str]] = {place: set() for place in patch.places()}
+        for part in patch.parts:
+            for baseline in part.baselines:
+                for path, digest in baseline.sha256.items():
+                    pins.setdefault(Place(part.package, path), set()).add(digest)
+        return [at for at in sorted(pins) if self.is_edited(at) and self._hash(at) not in pins[at]]
+
+    def _how(self, place: Place) -> str:
+        record, now = self._record(place.package), self._file(place)
+        assert record is not None
+        since = f"after {place.package} was installed"
+        if now is None or place.path not in record:
+            return f"This file was {'added' if now else 'deleted'} {since}:\n  {place.path}"
+        text = f"This file was edited {since}, and no longer matches RECORD:\n  {place.path}"
+        if original := self._original(place):
+            lines = split_lines(unified_diff(place.path, original, now))[2:]
+            return text + indented([line.rstrip()[:200] for line in lines], _SHOWN_LINES)
+        rows = csv.reader(to_text(record.data).splitlines())
+        size = next(("".join(row[2:3]) for row in rows if row[:1] == [place.path]), "")
+        was = f"{int(size):,} bytes and " if size.isdecimal() else ""
+        return (
+            f"{text}\n  RECORD: {was}SHA-256 {(record.sha256(place.path) or '?')[:12]}"
+            f"\n  now:    {len(now.data):,} bytes and SHA-256 {(self._hash(place) or '')[:12]}"
+        )
+
+    def _way_back(self, place: Place) -> str:
+        record, workspace = self._record(place.package), self._workspace
+        if record is not None and place.path not in record and place not in self._layers:
+            return f"Or remove the file:\n{shlex.join(['rm', str(workspace.path(place))])}"
+        pin = f"{place.package}=={workspace.version(place.package)}"
+        words = [str(workspace.target.python), "-m", "pip", "install", "--force-reinstall"]
+        return (
+            "Or restore the file, which drops the edit, with the index that it came from:\n"
+            + shlex.join([*words, "--no-deps", pin])
+        )
+
+    def _original(self, place: Place) -> File | None:
+        """From a backup beside the file."""
+        record = self._record(place.package)
+        digest = record.sha256(place.path) if record else None
+        with contextlib.closing(Originals([])) as originals:
+            data = originals.find(place.path, digest or "", self._workspace.path(place))
+        return None if data is None else File(data)
+
+    def _hash(self, place: Place) -> str | None:
+        layers = self._layers.get(place)
+        return layers[0][1].before if layers else self._workspace.installs.hash(place)
+
+    def _file(self, place: Place) -> File | None:
+        if place not in self._layers:
+            return self._workspace.file(place)
+        digest = self._hash(place)
+        return File(self._workspace.saved(digest)) if digest else None
+
+    def _record(self, package: str) -> RecordFile | None:
+        """nxpatch keeps RECORD true to the patched files, and the installer's in its store."""
+        workspace = self._workspace
+        if package not in self._records:
+            stamp = workspace.ledger.stamps.get(package)
+            if stamp and stamp.record and package not in workspace.survey.reinstalled:
+                self._records[package] = RecordFile(workspace.saved(stamp.record))
+            else:
+                self._records[package] = workspace.installs.require(package).record
+        return self._records[package]
