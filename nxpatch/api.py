@@ -5,11 +5,13 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 """
 
 from nxpatch.commands.apply import apply
-from nxpatch.commands.check import check
-from nxpatch.commands.rehearse import rehearse
+from nxpatch.commands.check import check as _check
+from nxpatch.commands.rehearse import rehearse as _rehearse
 from nxpatch.commands.revert import revert
 from nxpatch.commands.sdk import sdk
+from nxpatch.commands.shared.defaults import with_defaults as _with_defaults
 from nxpatch.commands.status import status
+from nxpatch.commands.sync import sync
 from nxpatch.commands.verify.command import verify
 from nxpatch.report.github import render_github
 from nxpatch.report.json import render_json
@@ -17,6 +19,9 @@ from nxpatch.report.junit import render_junit
 from nxpatch.report.model import Finding, PatchStatus, Report
 from nxpatch.report.sarif import render_sarif
 from nxpatch.report.text import render_text
+
+check = _with_defaults("check", _check)
+rehearse = _with_defaults("rehearse", _rehearse)
 
 __all__ = [
     "Finding",
@@ -33,5 +38,6 @@ __all__ = [
     "revert",
     "sdk",
     "status",
+    "sync",
     "verify",
 ]

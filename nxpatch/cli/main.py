@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from nxpatch.cli import about, output
+from nxpatch.commands.shared.defaults import TAKE_DEFAULTS, with_defaults
 from nxpatch.commands.shared.reporting import Interrupted, stopped
 from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Report
@@ -24,6 +25,7 @@ COMMANDS = {
     "show": "show what a patch is and what it would change",
     "status": "show which patches are applied, and whether they are intact",
     "apply": "apply patches to installed packages, all or nothing",
+    "sync": "make the venv carry exactly the patches in nxpatch.toml",
     "revert": "take patches out again, back to the exact bytes",
     "new": "turn your own edits to an installed package into a patch folder",
     "verify": "prove that batch > 1 gives right answers",
@@ -85,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = build_parser(command if command in COMMANDS else None).parse_args(words)
         output.check_writable(args)
         _treat_signals_as_ctrl_c()
-        report: Report = _module(command).run(args)
+        report = _run(command, args)
     except Stop as stop:
         report = stopped(command, stop)
     except KeyboardInterrupt as interrupt:
@@ -94,6 +96,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.deliver(replace(report, target=target), args)
         return _INTERRUPTED
     return output.deliver(report, args)
+
+
+def _run(command: str, args: argparse.Namespace) -> Report:
+    def run(**options: Any) -> Report:
+        report: Report = _module(command).run(argparse.Namespace(**options))
+        return report
+
+    return (with_defaults(command, run) if command in TAKE_DEFAULTS else run)(**vars(args))
 
 
 def _treat_signals_as_ctrl_c() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from nxpatch.commands.shared.applying import (
     guard,
@@ -13,23 +12,22 @@ from nxpatch.commands.shared.applying import (
     outcome,
     said_once,
 )
+from nxpatch.commands.shared.changing import ChangeRun, Progress, flags
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.proving import NOT_VERIFIED, in_doubt, no_longer_needed, prove_applied
-from nxpatch.commands.shared.verdicts import Verdict, all_refusals, plan_patches, tell_verdicts
-from nxpatch.commands.shared.changing import ChangeRun, Progress, flags, refuse
 from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
+from nxpatch.commands.shared.verdicts import Verdict, all_refusals, plan_patches, tell_verdicts
 from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
-from nxpatch.patching.definition.patch import Patch
-from nxpatch.patching.definition.sources import PatchFolder, PatchSource
+from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, Report, indented
+from nxpatch.report.model import Finding, Report
 
 
 @reporting("apply")

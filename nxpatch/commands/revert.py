@@ -49,7 +49,9 @@ def revert(
 
         refuse(patched_syntax_errors(workspace, plan))
         run.write(workspace, plan)
-        run.findings += [revert_outcome(id, entries.get(id), dry_run) for id in run.ids] or [NONE_APPLIED]
+        run.findings += [revert_outcome(id, entries.get(id), dry_run) for id in run.ids] or [
+            NONE_APPLIED
+        ]
     return run.report()
 
 

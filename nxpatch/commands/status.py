@@ -6,10 +6,10 @@ import contextlib
 import functools
 from collections.abc import Iterable
 
-from nxpatch.commands.shared.verdicts import verifiable_patches
 from nxpatch.commands.shared.changing import NONE_APPLIED, flags
 from nxpatch.commands.shared.listing import patch_states
 from nxpatch.commands.shared.reporting import open_target, reporting
+from nxpatch.commands.shared.verdicts import verifiable_patches
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue

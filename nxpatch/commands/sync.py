@@ -26,6 +26,7 @@ from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import hash_of
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchFolder, PatchSource
+from nxpatch.patching.guards import patched_syntax_errors
 from nxpatch.patching.outdated import changes_on
 from nxpatch.patching.plan.layers import Entry
 from nxpatch.patching.plan.plan import Plan
@@ -160,7 +161,10 @@ class _Sync:
 
         if not (changed or dropped):
             plan = workspace.plan()
-        notes = guard(workspace, plan, changed) + [NOT_VERIFIED] * (verify and run.dry_run)
+        if not changed:
+            refuse(patched_syntax_errors(workspace, plan))
+        notes = guard(workspace, plan, changed) if changed else []
+        notes += [NOT_VERIFIED] * (verify and run.dry_run)
         proven = {patch.id: self.sources[patch.id] for patch in carried}
         confirm = functools.partial(prove_applied, run, proven, notes)
         run.write(workspace, plan, confirm if verify and carried else None)

@@ -1,11 +1,14 @@
 import os
+import shutil
 
 import pytest
+import tomli_w
 
 from nxpatch.commands.apply import apply
 from nxpatch.commands.new import new
 from nxpatch.commands.revert import revert
 from nxpatch.commands.status import status
+from nxpatch.commands.sync import sync
 from tests.support.patching import FILES, everything, ids, states, write
 
 
@@ -25,6 +28,17 @@ class Demo:
 
     def apply_diff(self, text, id="fix", **options):
         return self.apply(self.diff_file(text, id), **options)
+
+    def listing(self, *patches):
+        write(self.work / "nxpatch.toml", tomli_w.dumps({"format": 1, "patches": patches}))
+
+    def sync(self, **options):
+        return sync(self.work / "nxpatch.toml", python=self.venv.root, **options)
+
+    def upgrade(self, core, version="2.0"):
+        """Installs another release over the files, as an installer would."""
+        shutil.rmtree(next(self.site.glob("demo-*.dist-info")))
+        self.venv.install("demo", version, FILES | {"demo/core.py": core})
 
     def revert(self, *patches, **options):
         return revert(*patches, python=self.venv.root, **options)

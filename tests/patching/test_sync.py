@@ -196,10 +196,14 @@ def test_a_proof_tells_whether_a_patch_that_conflicts_is_still_needed(demo, fixe
 
 
 PROOF = """\
-def prove(cpu):
-    from demo.core import step_5
+from demo.core import step_5
+from nxpatch_cpu import Fault
 
-    assert step_5() == 500
+
+def prove():
+    if step_5() != 500:
+        raise Fault("Step 5 is wrong.")
+    return "Step 5 is right."
 """
 
 
@@ -212,7 +216,9 @@ def test_check_takes_its_defaults_from_the_file(venv, tmp_path, monkeypatch):
     report = api.check(python=venv.root)
     assert report.details["instance"] == "inf2.8xlarge"
     assert report.producer.own_matrices == [str(tmp_path / "own.toml")]
-    assert api.check(python=venv.root, instance="trn1.2xlarge").details["instance"] == "trn1.2xlarge"
+    assert (
+        api.check(python=venv.root, instance="trn1.2xlarge").details["instance"] == "trn1.2xlarge"
+    )
     write(tmp_path / "nxpatch.toml", "format = 1\ninstanse = 'inf2.8xlarge'\n")
     assert api.check(python=venv.root).exit_code == 2
 
@@ -228,6 +234,7 @@ def test_lint_waives_what_the_file_ignores(venv, tmp_path, monkeypatch, capsys):
         found = json.loads(capsys.readouterr().out)["findings"]
         return [one["id"] for one in found if one["level"] == "error"]
 
-    assert (before := errors())
+    before = errors()
+    assert before
     write(tmp_path / "nxpatch.toml", tomli_w.dumps({"format": 1, "ignore": before}))
     assert errors() == []

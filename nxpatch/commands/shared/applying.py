@@ -10,7 +10,7 @@ from nxpatch.commands.shared.changing import refuse
 from nxpatch.commands.shared.verdicts import Verdict
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.hook.contract import HOOK, check_hook, newly_broken
-from nxpatch.patching.catalogue import Catalogue, bundled_patches, bundled_repairs
+from nxpatch.patching.catalogue import Catalogue, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.patching.guards import patched_syntax_errors, shadowed

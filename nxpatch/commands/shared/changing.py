@@ -1,4 +1,4 @@
-"""What apply, revert and new have in common: the lock, the write and the report."""
+"""What the commands that change a target have in common: the lock, the write and the report."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nxpatch.patching.state import inspect
 from nxpatch.patching.store.workspace import Workspace, open_workspace
 from nxpatch.patching.store.writes import commit
 from nxpatch.report.errors import BadInput, Stop
-from nxpatch.report.model import Finding, PatchStatus, Report, indented
+from nxpatch.report.model import Finding, PatchStatus, Report, Table, indented
 
 Progress = Callable[[str], None]
 
@@ -31,7 +31,7 @@ class ChangeRun:
     progress: Progress | None = None
     ids: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    sections: list[str] = field(default_factory=list)
+    sections: list[Table | str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     _states: list[PatchStatus] | None = None  # set once the change is made
     _bad_input: bool = False

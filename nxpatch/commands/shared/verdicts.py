@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -13,8 +13,8 @@ from nxpatch.commands.shared.edited_base import EditedBase
 from nxpatch.commands.shared.fit import repairs_an_intact_hook
 from nxpatch.hook.contract import HOOK
 from nxpatch.patching.catalogue import bundled_patches, bundled_repairs
-from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.patching.plan.fitting import AlreadyPresent, NoBaseline, PartlyPresent, Untested
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.plan.relations import unmet
@@ -95,7 +95,11 @@ class _Judge:
     """Tries patches on a plan, and finds out what lies behind each refusal."""
 
     def __init__(
-        self, workspace: Workspace, plan: Plan, sources: Mapping[str, PatchSource | None], adopt: bool
+        self,
+        workspace: Workspace,
+        plan: Plan,
+        sources: Mapping[str, PatchSource | None],
+        adopt: bool,
     ) -> None:
         self._workspace = workspace
         self._plan = plan
@@ -126,7 +130,8 @@ class _Judge:
             kind = self._kind(patch, stop)
         if kind == "upstream":
             message = f"{patch.id} is already upstream: this release has all of its changes."
-            findings = [replace(findings[0], message=message, hint="Leave it out.")]
+            hint = "Leave it out. The files match RECORD, so there is nothing to adopt."
+            findings = [replace(findings[0], message=message, hint=hint)]
         elif edited := self._base.explained(patch, findings):
             findings = edited
         elif kind == "conflict" or findings[-1].id == "patch.no-baseline":
