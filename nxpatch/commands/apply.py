@@ -14,11 +14,11 @@ from nxpatch.commands.shared.applying import (
 )
 from nxpatch.commands.shared.changing import ChangeRun, Progress, flags
 from nxpatch.commands.shared.fit import InstalledHashes
-from nxpatch.commands.shared.proving import NOT_VERIFIED, in_doubt, no_longer_needed, prove_applied
 from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
 from nxpatch.commands.shared.verdicts import Verdict, all_refusals, plan_patches, tell_verdicts
+from nxpatch.commands.verify.proving import NOT_VERIFIED, in_doubt, no_longer_needed, prove_applied
 from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
