@@ -11,12 +11,13 @@ from nxpatch.launch.model import Launch
 from nxpatch.launch.rules.rule import Fix
 from nxpatch.launch.vllm.options import MECHANICAL, Option, read_options, with_hyphens
 from nxpatch.launch.vllm.parser import ParsedLaunch, parse_launch, switch_words
-from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted, shown
+from nxpatch.launch.words import ASSIGNMENT, FENCE, quoted
 
 _SECRET_FLAGS = ("--api-key", "--hf-token")
 _SECRET_NAME = re.compile(
     r"(?i)(?:TOKEN|KEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(?:^|_)(?:PASS|PAT|AUTH))(?:_ID)?$"
 )
+_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _MASK = "REDACTED"
 
 
@@ -37,20 +38,16 @@ def corrected_command(parsed: ParsedLaunch, fixes: Sequence[Fix]) -> str:
     again = parse_launch(Launch(launch.entry, [], arguments), parsed.table, None)
     if again.refusals:
         return ""
-    # An unknown word that is a flag's value, or the model, is meant as one word.
-    single = {parsed.values.get("model") and options[0].words[0]} if options else set()
-    single |= {word for option in options if option.name for word in option.words}
-    typed = {
-        w: how
-        for w, how in launch.as_typed.items()
-        if w not in single or how != shown(w) or _is_pattern(w)
-    }
-    printed = [typed.get(word) or quoted(word) for word in arguments]
+    single = {options[0].words[0]} if options else set()
+    single |= {w for one in options if one.flag and not one.flag.takes_many for w in one.values}
+    printed = [_printed(word, launch, is_single=word in single) for word in arguments]
     return " ".join([*_prefix(launch, dropped), *printed])
 
 
-def _is_pattern(word: str) -> bool:
-    return not re.fullmatch(r"\$\w+|\$\{\w+\}|\$\(.*\)", shown(word))
+def _printed(word: str, launch: Launch, *, is_single: bool) -> str:
+    """A variable that stands for the model, or for a flag's one value, is always quoted."""
+    typed = launch.as_typed.get(word)
+    return quoted(word) if not typed or (is_single and _VARIABLE.fullmatch(typed)) else typed
 
 
 def _words(option: Option) -> list[str]:

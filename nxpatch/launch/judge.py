@@ -75,7 +75,8 @@ def judge(
 def _judge_version(parsed: ParsedLaunch, book: Rulebook, host: ServingHost) -> _VersionVerdict:
     era = era_of(parsed.table.version, book.eras, optimum=parsed.launch.optimum)
     facts = LaunchFacts(parsed, era.name, host, book.models)
-    results = [match for rule in book.rules for match in matches(rule, facts, book.names)]
+    rules = book.shortlist.of(facts)
+    results = [match for rule in rules for match in matches(rule, facts, book.names)]
     fired = [match for match in results if not match.unknown]
     found = [finding for match in fired for finding in match.findings]
     # A rule about a flag that is gone says more than the parser does.

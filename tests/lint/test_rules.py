@@ -86,6 +86,7 @@ def test_ids_are_unique_and_each_has_examples():
 def test_it_fires_on_its_launch_and_not_on_a_similar_one(rule):
     findings = fired(rule, EXAMPLES[rule.id]["fires"])
     assert findings and findings[0].source
+    assert rule in BOOK.shortlist.of(facts(EXAMPLES[rule.id]["fires"]))
     for finding in findings:
         assert not re.search(
             r"\{[\w$-]|None|unknown", finding.subject + finding.message + finding.hint

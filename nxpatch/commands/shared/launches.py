@@ -193,7 +193,9 @@ class _Hosts:
             about = _about_the_stack(candidates, host.stack, self.book, optimum=launch.optimum)
             about = about if host.stack.label == self.own.stack.label else placed(about, launch, ())
             self.findings += [] if about in self.findings else [about]
-            self.chosen[key] = host, candidates.versions
+            # With nothing to go by, a version from before the recorded flags is no fair guess.
+            oldest = numbers(self.book.tables[0].version) if candidates.guessed else ()
+            self.chosen[key] = host, [one for one in candidates.versions if numbers(one) >= oldest]
         return self.chosen[key]
 
     def _choose(self, launch: Launch) -> ServingHost:

@@ -15,6 +15,7 @@ from nxpatch.launch.rules.host import KnownModel
 from nxpatch.launch.rules.kinds import ANY, Condition, tests_in
 from nxpatch.launch.rules.names import Names, OwnName, did_you_mean
 from nxpatch.launch.rules.rule import EACH, LaunchRule
+from nxpatch.launch.rules.shortlist import Shortlist
 from nxpatch.launch.vllm.flags import FlagChanges, FlagTable, build_tables
 from nxpatch.launch.vllm.versions import Era
 from nxpatch.patching.definition.patch import without_empty_clauses
@@ -42,6 +43,10 @@ class Rulebook:
     models: Sequence[KnownModel]
     names: Names
     warnings: Sequence[Finding]  # about mistakes in files of format 1
+
+    @functools.cached_property
+    def shortlist(self) -> Shortlist:
+        return Shortlist(self.rules, self.names)
 
     @functools.cached_property
     def packages(self) -> set[str]:

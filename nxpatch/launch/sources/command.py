@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nxpatch.launch.model import Container, EntryPoint, Launch
 from nxpatch.launch.sources.images import optimum_launch, started_by_image
-from nxpatch.launch.words import ASSIGNMENT, FENCE, HOME, fenced, not_read, quoted
+from nxpatch.launch.words import ASSIGNMENT, FENCE, HOME, fenced, not_read, quoted, shown
 
 # Text that may hold a launch.
 LAUNCH = re.compile(
@@ -30,8 +30,21 @@ _DOCKER_SWITCH = re.compile(
 
 
 def only_mentions(words: Sequence[str]) -> bool:
+    if (
+        any(posixpath.basename(word).startswith("nxpatch") for word in words[:3])
+        and "lint" in words
+    ):
+        return True
     programs = (word for word in words if word != "sudo" and not ASSIGNMENT.fullmatch(word))
     return posixpath.basename(next(programs, ":")) in _ONLY_MENTIONS
+
+
+def own_server(words: Sequence[str]) -> str:
+    """The name of a script that is run with vLLM's flags, if these words run one."""
+    flags = {word.partition("=")[0].replace("_", "-") for word in words}
+    if "--tensor-parallel-size" not in flags or not flags & {"--max-model-len", "--max-num-seqs"}:
+        return ""
+    return next((shown(word) for word in words[:3] if word.endswith((".py", ".sh"))), "")
 
 
 def find_launch(words: Sequence[str], exported: Mapping[str, str]) -> Launch | None:

@@ -76,7 +76,7 @@ def is_documents(source: Source) -> bool:
         return False
     if manifest := _MANIFEST.search(source.text):
         return "<<" not in source.text[: manifest.start()]
-    is_script = "<<" in source.text or _has_shell_launch(source.text)
+    is_script = source.inside or "<<" in source.text or _has_shell_launch(source.text)
     return bool(_YAML_KEY.search(source.text)) and not is_script
 
 

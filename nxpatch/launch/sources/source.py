@@ -14,7 +14,7 @@ from nxpatch.files.text import read_text
 from nxpatch.launch.limits import MAX_BYTES, Budget, Refused
 from nxpatch.launch.model import Launch, unread_launch
 from nxpatch.launch.sources.documents import Table, parse_json, parse_yaml, text
-from nxpatch.launch.words import with_fences
+from nxpatch.launch.words import shown, with_fences
 from nxpatch.report.errors import BadInput
 
 _COPIED = (".sh", ".py", ".yaml", ".yml", ".properties")
@@ -61,7 +61,7 @@ class Source:
     @functools.cached_property
     def documents(self) -> list[Any]:
         is_json = self.text.lstrip().startswith(("{", "[")) and not self.has_suffix(".yaml", ".yml")
-        documents = [parse_json(self.text)] if is_json else parse_yaml(self.text)
+        documents = [parse_json(shown(self.text))] if is_json else parse_yaml(shown(self.text))
         listed = [
             one["items"] if text(one, "kind") == "List" and "items" in one else one
             for one in documents

@@ -11,24 +11,30 @@ from nxpatch.files.lines import undecorated_text
 from nxpatch.files.text import read_text
 from nxpatch.launch.limits import MAX_BYTES, MAX_WORDS, InvalidText, OverLimit, Refused
 from nxpatch.launch.model import Launch
-from nxpatch.launch.sources.documents import Table, invalid_yaml, parse_yaml
+from nxpatch.launch.sources.documents import Table, invalid_yaml, parse_yaml, typed_value
 from nxpatch.launch.sources.source import Source
-from nxpatch.launch.words import Unknown, not_read, shown, unknown_in
+from nxpatch.launch.words import Unknown, fenced, not_read, shown, unknown_in
 
 _OF_CHARTS = {"image", "resources", "env", "service", "command", "args"}
 
 
 def is_vllm_config(document: Table, source: Source) -> bool:
     """At least half of its keys are flags, and none is of the kind that Helm values have."""
-    if source.inside or any(key in _OF_CHARTS or key != key.lower() for key in document):
+    if any(key in _OF_CHARTS or key != key.lower() for key in document):
         return False
     flags = [key for key in document if f"--{key.replace('_', '-')}" in source.inputs.flags]
     return 0 < len(document) <= 2 * len(flags) and len(source.documents) == 1
 
 
 def launches_in_config(document: Table, source: Source) -> list[Launch]:
-    launch = Launch("serve", ["vllm", "serve"], [], dict(source.variables), config=source.name)
-    launch.files = {source.name: source.text}
+    launch = Launch(
+        "serve", ["vllm", "serve"], [], dict(source.variables), config=source.name or "-"
+    )
+    launch.files = {launch.config: shown(source.text)}
+    if source.has_suffix("model.json"):  # the engine's keywords, for Triton's vLLM backend
+        launch = Launch("engine", [], [], dict(source.variables), settings=typed_value(document))
+    elif source.inside:  # whatever starts vLLM with it may name a model and more flags
+        launch.arguments = [fenced("its model"), fenced("the command that reads this config")]
     launch.line, launch.span = document.line, (document.line, document.last_line)
     return [launch]
 

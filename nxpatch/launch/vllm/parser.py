@@ -221,6 +221,8 @@ def _config_options(
         if not read:  # the key is empty
             continue
         option = read[0]
+        if isinstance(value, dict) and option.flag and not option.values:
+            read, option.complaint = read[:1], "takes no nested keys"
         if value is False and option.flag and option.flag.takes == "toggle":
             if satisfies(table.version, _READS_FALSE):
                 options += read_options([f"--no-{option.name[2:]}"], table)
@@ -232,8 +234,7 @@ def _config_options(
                 )
         elif value is not False and value != []:
             options += read
-        nested = isinstance(value, dict) and option.flag and option.values
-        if nested and not satisfies(table.version, _READS_TABLES):
+        if isinstance(value, dict) and option.flag and not satisfies(table.version, _READS_TABLES):
             option.complaint = option.complaint or "nested"
     return options, findings
 

@@ -19,7 +19,7 @@ NEURON_INSTANCE = re.compile(r"\b(?:ml\.)?((?:inf|trn)\d[a-z]?)(\.\d*xlarge)?\b"
 _OTHER_INSTANCE = re.compile(r"(?:ml\.)?[gp]\d\w{0,4}\.\d*xlarge")
 _NEURON_IMAGE = re.compile(r"(?i)neuron|inf2|trn\d")
 _GPU_IMAGE = re.compile(r"vllm-openai|cuda|-cu\d\d|-gpu")
-_RUNS_A_FILE = re.compile(r"(?:^|[\s/])[\w.-]{1,80}\.(?:sh|py)(?!\S)|^\.?/(?!(?:usr/)?bin/)\S+$")
+_RUNS_A_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.(?:sh|py)(?!\S)|^\.?/(?!(?:usr/)?bin/)\S+$")
 _IDLES = re.compile(r"sleep inf|tail -f /dev/null|(?:^| |/)(?:ba)?sh$|pytest|bench")
 
 
@@ -92,7 +92,7 @@ def _hidden_launch(spec: ContainerSpec, words: Sequence[str]) -> str:
     if not words:
         return "" if "vllm-neuronx:" in image else "its image holds the command"
     run = next((match[0] for word in words if (match := _RUNS_A_FILE.search(word))), "")
-    return f"it runs {shown(run).strip(' /')}, in which no launch could be read" if run else ""
+    return f"it runs {shown(run).strip()}, in which no launch could be read" if run else ""
 
 
 def with_accelerator(container: Container) -> Container:

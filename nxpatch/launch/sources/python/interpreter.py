@@ -243,7 +243,8 @@ class Interpreter:
             return self.names[place]
         owner = self.value(node.value)
         if isinstance(owner, Imported):
-            return Imported(f"{owner.name}.{node.attr}")
+            name = f"{owner.name}.{node.attr}"
+            return self.names.get(name, Imported(name))
         if isinstance(owner, _Function) and node.attr in ("bind", "remote"):  # as Ray calls it
             return owner
         raise NotKnown

@@ -19,6 +19,7 @@ from nxpatch.launch.sources.command import (
     find_fragment,
     find_launch,
     only_mentions,
+    own_server,
     wrapped,
 )
 from nxpatch.launch.sources.shell import builtins
@@ -135,7 +136,9 @@ class _Shell:
             self.budget.spend(len(self.defined))
             with self._subshell():
                 self._call(uncalled[-1], [fenced("$@")])
-        found = self.launches + [one for launches in self.written.values() for one in launches]
+        written = [one for launches in self.written.values() for one in launches]
+        # A config that the script writes is read with the launch that names it, if there is one.
+        found = self.launches + [one for one in written if not (one.config and self.launches)]
         return [one for index, one in enumerate(found) if one not in found[:index]]
 
     def run(self, step: Step) -> None:
@@ -346,7 +349,9 @@ class _Shell:
         content = self.state.files.get(paths[-1]) if paths else None
         if not paths and (command.piped or "kubectl" in words) and not self.just_found:
             content = text
-        if not isinstance(content, str) or not re.search("(?i)vllm|option[._]|SM_ON_", content):
+        if not isinstance(content, str) or not re.search(
+            "(?i)vllm|option[._]|SM_ON_|tensor.parallel", content
+        ):
             return
         name, line = "".join(paths[-1:]), command.last_line + (command.heredoc is not None)
         if any(how.endswith(">>") for how, _ in command.outputs) and name:
@@ -404,6 +409,8 @@ class _Shell:
             return self._in_new_shell(text, wrapped("fragment", words, [], exported), None)
         if text and any(map(_PYTHON.fullmatch, programs)):
             return self._in_file("-.py", text, wrapped("fragment", words, [], exported), [])
+        if program := own_server(words):
+            return [unread_launch(f"vLLM's flags are given to {program}, which is not read", 0)]
         return []
 
     def _in_file(self, path: str, text: str, outer: Launch, arguments: list[str]) -> list[Launch]:

@@ -1,0 +1,145 @@
+"""Launches are read where they live, in files and in folders."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nxpatch.cli.main import build_parser, main
+from nxpatch.commands.lint import lint
+from tests.support.deployments import COMPLETE, CONFIG_MAP, IMAGE, PARTIAL, POD, REST
+from tests.support.launches import SOUND, blamed, ids, lint_text, write_listing
+
+PROJECT = Path(__file__).parents[2]
+TP = "--tensor-parallel-size"
+LAPTOP = {"NEURON_RT_VISIBLE_CORES": "nonsense"}
+
+
+def write(folder, files, tp=2):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text.replace("TP", str(tp)))
+    return folder
+
+
+def errors(report):
+    return {(Path(f.file).name, f.subject) for f in report.findings if f.level == "error"}
+
+
+def test_a_file_that_names_its_image_and_cores_needs_no_flags(tmp_path):
+    sound = lint(paths=[write(tmp_path, COMPLETE)], environ=LAPTOP)
+    assert (errors(sound), sound.exit_code) == (set(), 0)
+    assert sorted(Path(one["file"]).name for one in sound.details["launches"]) == sorted(COMPLETE)
+    wrong = lint(paths=[write(tmp_path, COMPLETE, tp=8)], environ=LAPTOP)
+    assert errors(wrong) == {(name, TP) for name in COMPLETE}
+    lines = {Path(f.file).name: f.line for f in wrong.findings if f.level == "error"}
+    assert [lines[name] for name in ("args.yaml", "script.yaml", "task.json")] == [10, 14, 5]
+
+
+def test_other_files_are_judged_for_the_stack_that_is_named(tmp_path):
+    options = {"listing": write_listing(tmp_path), "instance": "inf2.8xlarge", "environ": {}}
+    sound = lint(paths=[write(tmp_path, PARTIAL)], **options)
+    assert (errors(sound), len(sound.details["launches"])) == (set(), len(PARTIAL))
+    wrong = lint(paths=[write(tmp_path, PARTIAL, tp=8)], **options)
+    assert errors(wrong) == {(name, TP) for name in PARTIAL}
+
+
+def test_a_config_map_may_be_in_another_file_and_is_in_doubt_where_absent(tmp_path):
+    config_map, pod = COMPLETE["env-from.yaml"].split("---\n")
+    write(tmp_path, {"pod.yaml": pod, "settings/map.yaml": config_map}, tp=8)
+    assert errors(lint(paths=[tmp_path])) == {("pod.yaml", TP)}
+    alone = lint(file=tmp_path / "pod.yaml", strict=True)
+    assert errors(alone) == set() and any(one.not_understood for one in alone.findings)
+
+
+def test_a_leader_and_its_workers_share_the_cores(tmp_path):
+    pod = yaml.safe_load(COMPLETE["args.yaml"].replace("TP", "8"))
+    for size, wrong in ((4, set()), (2, {TP})):
+        spec = {"leaderWorkerTemplate": {"size": size, "leaderTemplate": pod}}
+        text = json.dumps({"apiVersion": "v1", "kind": "LeaderWorkerSet", "spec": spec})
+        assert blamed(lint(file=write(tmp_path, {"set.json": text}) / "set.json")) == wrong
+
+
+def test_a_folder_passes_over_what_is_not_ours_and_a_bad_file_hides_nothing(tmp_path):
+    gpu = COMPLETE["args.yaml"].replace("aws.amazon.com/neuron", "nvidia.com/gpu")
+    quiet = {"gpu.yaml": gpu, "a.yaml": "a: [", "README.md": f"vllm serve m {TP} 99 # Neuron"}
+    write(tmp_path, {**quiet, "bad.yaml": f"{POD}  x: [\n", "z.yaml": COMPLETE["args.yaml"]}, tp=8)
+    report = lint(paths=[tmp_path])
+    assert {Path(one.file).name for one in report.findings if one.file} == {"bad.yaml", "z.yaml"}
+    (refusal,) = [one for one in report.findings if one.id == "input.invalid"]
+    assert (refusal.line, report.exit_code) == (9, 2) and ("z.yaml", TP) in errors(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pod.yaml", f"{POD}      command: [/app/run.sh]\n"),
+        ("chart.yaml", f"{{{{- if .Values.a }}}}\n{POD}      args: [vllm serve m]\n"),
+        ("values.yaml", f"llm:\n  image: {IMAGE}\n  tpSize: 8\n"),
+        ("main.tf", f'command = "vllm serve m {REST}" # on inf2\n'),
+        ("run.sh", f"python neuron_server.py {TP} 2 {REST}\n"),
+        ("run.py", f'remote("vllm serve m {REST}")  # Neuron\n'),
+        ("map.yaml", f"{CONFIG_MAP}  neuron.sh: vllm serve 'm\n"),
+    ],
+)
+def test_a_launch_that_cannot_be_read_is_named_and_never_passes(tmp_path, name, text):
+    report = lint(paths=[write(tmp_path, {name: text, "sound.yaml": COMPLETE["args.yaml"]})])
+    (doubt,) = [one for one in report.findings if one.id == "launch.not-understood"]
+    assert (Path(doubt.file).name, report.exit_code) == (name, 3) and doubt.line
+
+
+@pytest.mark.parametrize("words", [["--file", "a.sh", "--file", "b.sh"], ["a.sh", "b.sh"], ["."]])
+def test_every_path_is_read(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(write(tmp_path, dict.fromkeys(["a.sh", "b.sh"], f"vllm serve m {SOUND}")))
+    main(["lint", *words, "--from", str(write_listing(tmp_path)), "--format", "json"])
+    launches = json.loads(capsys.readouterr().out)["details"]["launches"]
+    assert [launch["file"] for launch in launches] == ["a.sh", "b.sh"]
+
+
+DOUBLING = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(10))
+LIMITS = {
+    "copies.sh": ("A=" + "x" * 100_000 + "\n" + "B=$A\n" * 1000, "input.too-large"),
+    "aliases.yaml": (f"a0: &a0 {'x' * 10_000}\n{DOUBLING}", "input.too-large"),
+    "brackets.yaml": ("[" * 500_000, "input.too-large"),
+    "brackets.json": ("[" * 500_000, "input.too-large"),
+    "brackets.sh": (f"vllm serve m --additional-config.a '{'[' * 100_000}'", "input.too-large"),
+    "dots.sh": (f"vllm serve m --additional-config{'.a' * 3000} 1", "input.too-large"),
+    "tag.yaml": ("max-num-seqs: !!bool abc\n", "input.invalid"),
+    "nested.yaml": ("max_num_seqs: 4\nray:\n  a: 1\n", "launch.bad-value"),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_input_past_a_limit_is_refused_by_name(tmp_path, name):
+    text, id = LIMITS[name]
+    assert id in ids(lint_text(tmp_path, text, name=name))
+
+
+def test_a_secret_is_masked_before_it_is_cut(tmp_path):
+    word = "x" * 68 + " hf_" + "aB" * 17
+    assert "hf_aB" not in repr(lint_text(tmp_path, f"vllm serve m {SOUND} '{word}'").findings)
+
+
+def test_the_init_container_stops_a_wrong_launch_and_is_no_launch_itself(tmp_path, capsys):
+    example = PROJECT / "examples/kubernetes-init-container.yaml"
+    report = lint(file=example)
+    assert (report.exit_code, len(report.details["launches"])) == (0, 1)
+    (init,) = yaml.safe_load(example.read_text())["spec"]["template"]["spec"]["initContainers"]
+    words = ["lint", "--from", str(write_listing(tmp_path)), *init["command"][3:], *init["args"]]
+    assert (main(words), main([*words, "-tp", "8"])) == (0, 1)
+
+
+def test_the_workflow_annotates_the_line_and_writes_sarif(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(write(tmp_path, {"deploy/pod.yaml": COMPLETE["args.yaml"]}, tp=8))
+    steps = yaml.safe_load((PROJECT / "examples/github-workflow.yml").read_text())["jobs"]["lint"]
+    assert [main(shlex.split(one["run"])[2:]) for one in steps["steps"] if "run" in one] == [1, 1]
+    assert "file=deploy/pod.yaml,line=10" in capsys.readouterr().out
+    assert "deploy/pod.yaml" in Path(steps["steps"][-1]["with"]["sarif_file"]).read_text()
+
+
+def test_the_pre_commit_hook_lints_the_repository():
+    (hook,) = yaml.safe_load((PROJECT / ".pre-commit-hooks.yaml").read_text())
+    args = build_parser("lint").parse_args([*hook["entry"].split()[1:], *hook["args"]])
+    assert (args.words, hook["pass_filenames"]) == (["."], False)
