@@ -6,7 +6,7 @@ import base64
 import csv
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from nxpatch.patching.content import sha256, to_bytes, to_text
 
@@ -26,6 +26,9 @@ class RecordFile:
 
     def __contains__(self, path: str) -> bool:
         return path in self._lines
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
 
     def code_paths(self) -> list[str]:
         """The rows that are the package itself: no scripts, metadata or bytecode."""

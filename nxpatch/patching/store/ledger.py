@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 _FOLDER = ".nxpatch"
+LOCKED_BY_PARENT = "NXPATCH_LOCKED"  # the variable that names the site to a command that `new` runs
 
 _held: ContextVar[tuple[tuple[Path, int], ...]] = ContextVar("held", default=())
 
@@ -32,6 +33,7 @@ class Store:
     def __init__(self, target: Target) -> None:
         sites = own_sites(target) or [target.prefix]
         self.site = next((site for site in sites if os.path.lexists(site / _FOLDER)), sites[0])
+        self.prefix = target.prefix
         self.folder = self.site / _FOLDER
         self.ledger = self.folder / "ledger.json"
         self.objects = self.folder / "objects"
@@ -39,6 +41,7 @@ class Store:
         self.journal_draft = self.folder / "journal.new"
         self.journal = self.folder / "journal.json"
         self.committed = self.folder / "committed.json"
+        self.snapshot = self.folder / "snapshot" / "index.json"
 
     @property
     def in_own_run(self) -> bool:
@@ -58,6 +61,9 @@ class Store:
             try:
                 fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
             except BlockingIOError:
+                if os.path.realpath(self.site) == os.environ.get(LOCKED_BY_PARENT):
+                    message = "The command that `nxpatch new` runs cannot itself run nxpatch here."
+                    raise Stop(Finding("new.nested", "error", "new", message)) from None
                 if on_wait:
                     on_wait()
                 fcntl.flock(descriptor, kind)

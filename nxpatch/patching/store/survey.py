@@ -65,7 +65,8 @@ def _survives(install: Install | None, lowest: Layer, on_disk: str | None) -> bo
 
 def find_interrupted(store: Store, target: Target) -> list[Finding]:
     """One error for each patch whose files an unfinished run may have left half written."""
-    journal = None if store.in_own_run else store.open_journal()
+    snapshot = store.snapshot if store.snapshot.exists() else None
+    journal = None if store.in_own_run else store.open_journal() or snapshot
     if journal is None:
         return []
     ids = store.read_document(journal, lambda body: list(body["patches"]))

@@ -15,6 +15,7 @@ from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.installs import Installs
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.store import snapshot
 from nxpatch.patching.store.ledger import Store
 from nxpatch.patching.store.permissions import check_folders
 from nxpatch.patching.store.survey import find_interrupted, take_survey
@@ -33,10 +34,10 @@ def open_workspace(
         if read_only:
             if interrupted := find_interrupted(store, command.target):
                 raise Stop(*interrupted)
-        elif store.open_journal():
+        elif store.open_journal() or store.snapshot.exists():
             check_folders([store.folder], command)
         if not read_only and os.access(store.folder, os.W_OK):
-            recovered = recover(store)
+            recovered = recover(store) + snapshot.recover(store)
         yield Workspace(command, store, recovered)
 
 

@@ -1,0 +1,1 @@
+"""Finds what in an environment is not as its installer left it."""

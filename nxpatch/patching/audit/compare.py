@@ -1,0 +1,230 @@
+"""Compares a package's files with RECORD, allowing for the patches that nxpatch put on them."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from nxpatch.patching.audit import checkout
+from nxpatch.patching.audit.owners import Owners, installer_record, system_installer
+from nxpatch.patching.audit.walk import files_under, is_backup, is_cache
+from nxpatch.patching.content import Place, hash_on_disk, sha256
+from nxpatch.patching.installs import Install, Installs, top_level
+from nxpatch.patching.plan.layers import layers_by_file
+from nxpatch.patching.record import RecordFile
+
+if TYPE_CHECKING:
+    from nxpatch.patching.store.workspace import Workspace
+
+# An installer writes these for itself, and a later tool may write them again.
+_INSTALLERS_OWN = {"INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json"}
+_NOT_A_FILE = "not a file"
+
+
+class Difference(NamedTuple):
+    """One file that is not as its installer, or the last patch on it, left it."""
+
+    package: str
+    path: str
+    expected: str | None  # SHA-256; None where there should be no file, "" where none is recorded
+    found: str | None
+    over: tuple[str, ...] = ()  # the patches that it was made on top of
+    beneath: tuple[str, ...] = ()  # the patches that were put on after it was made
+
+    @property
+    def place(self) -> Place:
+        return Place(self.package, self.path)
+
+    @property
+    def kind(self) -> Literal["added", "missing", "changed"]:
+        return "added" if self.expected is None else "changed" if self.found else "missing"
+
+
+@dataclass
+class Comparison:
+    """What comparing one package found, and what could not be compared."""
+
+    install: Install
+    compared: int = 0  # files
+    differences: list[Difference] = field(default_factory=list)
+    backups: list[str] = field(default_factory=list)
+    shared: dict[str, str] = field(default_factory=dict)  # by path, the package whose copy it is
+    not_compared: dict[str, list[str]] = field(default_factory=dict)  # paths, by the reason
+    unreadable: list[str] = field(default_factory=list)
+    skipped: str = ""  # why none of its code was compared
+
+
+class Comparer:
+    """Compares the packages of one target. Without a workspace, no patch is applied."""
+
+    def __init__(self, installs: Installs, workspace: Workspace | None = None) -> None:
+        self.owners = Owners(installs)
+        self._workspace = workspace
+        self._layers = layers_by_file(workspace.survey.entries) if workspace else {}
+
+    def compare(self, install: Install, *, ask_git: bool = True) -> Comparison:
+        result = Comparison(install)
+        if installer := system_installer(install):
+            result.skipped = f"{installer} installed it, and does not keep RECORD true"
+            return result
+        record = self._shipped_record(install)
+        if record:
+            self._compare_rows(result, record)
+        if install.editable:
+            if not (ask_git and self._compare_checkout(result)):
+                result.skipped = "it is editable, and git cannot say what its checkout held"
+                result.differences += self._patched(install, {})
+        elif record is None or not any(map(record.sha256, record)):
+            result.skipped = "it has no RECORD with hashes"
+        else:
+            self._find_added(result, record)
+            patched = self._patched_paths(install)
+            result.differences += self._patched(install, {at: record.sha256(at) for at in patched})
+        result.differences.sort(key=lambda one: one.path)
+        return result
+
+    def against(self, install: Install, hashes: Mapping[str, str]) -> Comparison:
+        """For a package whose RECORD does not list its code: compare with these hashes."""
+        result, patched = Comparison(install), self._patched_paths(install)
+        for path in sorted({*hashes, *package_files(install)} - patched):
+            if not is_cache(path) and (file := install.locate(path)):
+                self._note(result, path, hashes.get(path), _hash(file))
+        result.differences += self._patched(install, {})
+        return result
+
+    def _shipped_record(self, install: Install) -> RecordFile | None:
+        """RECORD without the rows that nxpatch wrote."""
+        workspace = self._workspace
+        if workspace and install.name not in workspace.survey.reinstalled:
+            stamp = workspace.ledger.stamps.get(install.name)
+            if stamp and stamp.record:
+                return RecordFile(workspace.saved(stamp.record))
+        return installer_record(install)
+
+    def _patched_paths(self, install: Install) -> set[str]:
+        return {place.path for place in self._layers if place.package == install.name}
+
+    def _patched(self, install: Install, shipped: Mapping[str, str | None]) -> Iterator[Difference]:
+        """The edits beneath and on top of patches. A file not in `shipped` has no known origin."""
+        for place, layers in self._layers.items():
+            if place.package == install.name and self._workspace:
+                ids = tuple(entry.id for entry, _ in layers)
+                first, last = layers[0][1].before, layers[-1][1].after
+                if shipped.get(place.path, first) != first:
+                    yield Difference(*place, shipped[place.path], first, beneath=ids)
+                if (found := self._workspace.survey.hashes[place]) != last:
+                    yield Difference(*place, last, found, over=ids)
+
+    def _compare_rows(self, result: Comparison, record: RecordFile) -> None:
+        install = result.install
+        site, patched = install.distribution.site, self._patched_paths(install)
+        for path in record:
+            if path in patched or not _is_compared(path):
+                continue
+            expected, file = record.sha256(path), f"{site}/{path}"
+            if expected is None and os.path.exists(file):
+                result.not_compared.setdefault("RECORD has no SHA-256 for them", []).append(path)
+                continue
+            try:
+                found = _hash(file)
+            except PermissionError:
+                result.unreadable.append(path)
+                continue
+            if found and found == expected:
+                result.compared += 1
+            elif path.startswith(("../", "/")):
+                reason = "they differ from RECORD, but installers rewrite and move scripts and data"
+                result.not_compared.setdefault(reason, []).append(path)
+            elif found and (other := self._also_shipped_by(install, path, found)):
+                result.shared[path] = other
+            else:
+                self._note(result, path, expected or "", found)
+
+    def _also_shipped_by(self, install: Install, path: str, found: str) -> str:
+        for other, record in self.owners.sharing(install.distribution.site, path):
+            if other.name != install.name and record and record.sha256(path) == found:
+                return other.name
+        return ""
+
+    def _find_added(self, result: Comparison, record: RecordFile) -> None:
+        install = result.install
+        site, patched = install.distribution.site, self._patched_paths(install)
+        for path in sorted(package_files(install)):
+            if path in record or path in patched or self.owners.is_claimed(site, path):
+                continue
+            if self._nearest_owner(install, path) == install.name:
+                try:
+                    self._note(result, path, None, _hash(site / path))
+                except PermissionError:
+                    result.unreadable.append(path)
+
+    def _nearest_owner(self, install: Install, path: str) -> str:
+        """In a folder that packages share, an added file is that of the one with files closest."""
+
+        def nearness(one: Install) -> tuple[int, str]:
+            shared = (len(os.path.commonpath([folder, path])) for folder in one.folders)
+            return max(shared, default=0), one.name
+
+        sharing = [one for one, _ in self.owners.sharing(install.distribution.site, path)]
+        return max(sharing, key=nearness).name if sharing[1:] else install.name
+
+    def _compare_checkout(self, result: Comparison) -> bool:
+        install = result.install
+        roots = {top: root for top in sorted(install.top_levels) if (root := install.root(top))}
+        edited = {top: checkout.uncommitted(root) for top, root in roots.items()}
+        if not edited or None in edited.values():
+            return False
+        patched, shipped = self._patched_paths(install), {}
+        files = {path: install.locate(path) for path in patched}
+        for top, found in edited.items():
+            files |= {str(top / one.relative_to(roots[top])): one for one in found or ()}
+        for path, file in files.items():
+            if file and not is_cache(path):
+                data = checkout.committed(file)
+                shipped[path] = None if data is None else sha256(data)
+                if path not in patched:
+                    self._note(result, path, shipped[path], _hash(file))
+        result.compared += len(package_files(install).keys() - files.keys())
+        result.differences += self._patched(install, shipped)
+        return True
+
+    def _note(self, result: Comparison, path: str, expected: str | None, found: str | None) -> None:
+        result.compared += expected is not None
+        if expected is None and is_backup(path):
+            result.backups.append(path)
+        elif expected != found:
+            result.differences.append(Difference(result.install.name, path, expected, found))
+
+
+def package_files(install: Install) -> dict[str, Path]:
+    """The files that are in the package's folders now, by their paths."""
+    files = {}
+    for top in sorted(install.top_levels):
+        root = install.root(top)
+        if root and root.is_file():
+            files[top] = root
+        elif root and not is_cache(top):
+            files |= {f"{top}/{path}": root / path for path in files_under(root)}
+    return files
+
+
+def _is_compared(path: str) -> bool:
+    top = top_level(path)
+    if top.endswith(".dist-info"):
+        return path[len(top) + 1 :] not in _INSTALLERS_OWN
+    return not (is_cache(path) or top.endswith(".data") or path.endswith("/"))
+
+
+def _hash(file: str | Path) -> str | None:
+    try:
+        mode = os.stat(file).st_mode
+    except PermissionError:
+        raise
+    except OSError:
+        return None
+    # Reading a pipe would never end.
+    return hash_on_disk(Path(file)) if stat.S_ISREG(mode) else _NOT_A_FILE

@@ -1,0 +1,83 @@
+"""Says which packages claim a file, where several share a folder or none may own it."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+from nxpatch.patching.content import to_bytes
+from nxpatch.patching.installs import Install, Installs, top_level
+from nxpatch.patching.record import RecordFile
+
+# They change files after RECORD is written, as when conda relocates a library.
+_SYSTEM_INSTALLERS = {"conda", "debian", "dpkg", "rpm"}
+
+
+def system_installer(install: Install) -> str:
+    """The system's package manager that installed it. Empty for pip, uv and their like."""
+    name = _read(install.distribution.metadata / "INSTALLER").decode(errors="replace").strip()
+    return name if name.lower() in _SYSTEM_INSTALLERS else ""
+
+
+def installer_record(install: Install) -> RecordFile | None:
+    """RECORD, even of an editable install, where it lists a .pth file and no code."""
+    if install.editable and install.record_path.is_file():
+        return RecordFile(install.record_path.read_bytes())
+    return install.record
+
+
+class Owners:
+    """Every install on the search path, hidden copies too. Nothing is read until it is asked."""
+
+    def __init__(self, installs: Installs) -> None:
+        self._target = installs.target
+        self._sharing = functools.cache(self._find_sharing)
+
+    def sharing(self, site: Path, path: str) -> list[tuple[Install, RecordFile | None]]:
+        """The installs that have a file under the same top-level name, each with its RECORD."""
+        return self._sharing(site.resolve(), top_level(path))
+
+    def is_claimed(self, site: Path, path: str) -> bool:
+        """Whether a package lists the file, or has that folder and no list of its files."""
+        sharing = self.sharing(site, path)
+        if any(record is None or path in record for _, record in sharing):
+            return True
+        return self.is_from_conda(site, path)
+
+    def is_from_conda(self, site: Path, path: str) -> bool:
+        name = to_bytes(f"site-packages/{path}")
+        prefix = site.parent.parent.parent
+        texts = map(_read, (prefix / "conda-meta").glob("*.json"))
+        return any(name + b'"' in text or name + b"/" in text for text in texts)
+
+    @functools.cached_property
+    def _by_site(self) -> dict[Path, list[tuple[Install, bytes]]]:
+        found: dict[Path, list[tuple[Install, bytes]]] = {}
+        for name in self._target.distribution_names():
+            for copy in self._target.copies(name):
+                install = Install(self._target, copy)
+                rows = _read(install.record_path) or _legacy_rows(install)
+                found.setdefault(copy.site.resolve(), []).append((install, rows and b"\n" + rows))
+        return found
+
+    def _find_sharing(self, site: Path, top: str) -> list[tuple[Install, RecordFile | None]]:
+        # A search of the bytes is many times quicker than parsing every RECORD.
+        name = to_bytes(top)
+        starts = (b"\n%b/" % name, b"\n%b," % name, b'\n"%b' % name)
+        found: list[tuple[Install, RecordFile | None]] = []
+        for install, rows in self._by_site.get(site, ()):
+            if any(start in rows for start in starts):
+                found.append((install, RecordFile(rows)))
+            elif not rows and top in install.top_levels:
+                found.append((install, None))
+        return found
+
+
+def _legacy_rows(install: Install) -> bytes:
+    """The list that `setup.py install` leaves under pip, as rows of RECORD."""
+    lines = _read(install.distribution.metadata / "installed-files.txt").splitlines()
+    return b"".join(line[3:] + b",,\n" for line in lines if line.startswith(b"../"))
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
