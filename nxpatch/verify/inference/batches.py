@@ -68,7 +68,7 @@ def describe_requests(
     """What `verify_server` would send, without sending anything."""
     address = ServerAddress.parse(url)
     check_batch_size(batch_size)
-    shapes = choose_shapes(batch_size, vision=bool(vision), buckets=buckets)
+    shapes = choose_shapes(batch_size, image_sizes=IMAGE_SIZES if vision else (), buckets=buckets)
     lengths = sorted({TEMPLATE_TOKENS + shape.length for shape in shapes if not shape.image})
     batches = Counter(batch.kind for batch in plan_batches(len(shapes), batch_size))
     sizes = ", ".join(f"{width}x{height}" for width, height in IMAGE_SIZES)
@@ -80,9 +80,10 @@ def describe_requests(
         "images": {True: sizes, None: f"{sizes}, if the model takes them", False: "none"}[vision],
         "alone": f"{len(shapes)} requests, twice each",
         "batches": ", ".join(f"{count} {kind}" for kind, count in batches.items()),
+        "sampling": "up to 8 of those requests again, greedy and sampled side by side",
         "timing": f"concurrency {', '.join(map(str, timing_levels(batch_size)))}{gate}",
     }
-    lines = [f"POST {address}/chat/completions, streamed, at temperature 0"]
+    lines = [f"POST {address}/chat/completions, streamed"]
     return "\n".join(lines + [f"  {name:9}{text}" for name, text in rows.items()])
 
 

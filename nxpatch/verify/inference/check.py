@@ -14,8 +14,9 @@ from nxpatch.verify.inference.address import ServerAddress
 from nxpatch.verify.inference.batches import check_batch_size
 from nxpatch.verify.inference.client import Client, RequestFailed
 from nxpatch.verify.inference.discovery import discover
-from nxpatch.verify.inference.prompts import RequestShape, choose_shapes
+from nxpatch.verify.inference.prompts import RequestShape, choose_shapes, longest_prompt
 from nxpatch.verify.inference.rounds import RequestHistory, run_round
+from nxpatch.verify.inference.sampling import check_sampling
 from nxpatch.verify.inference.traffic import Traffic
 from nxpatch.verify.session import Session
 
@@ -29,30 +30,36 @@ def verify_server(
     min_speedup: float | None,
     buckets: Sequence[int] = (),
     vision: bool | None = None,
+    model_type: str = "",
+    logprobs: bool = True,
 ) -> Report:
     """`model` and `vision` are found out where they are None; `buckets` are prompt lengths.
 
+    `logprobs` is False for a server that is known to have none, and to log an error if asked.
     A server that fails, and the session's timeout, end in findings. Wrong usage raises.
     """
     address = ServerAddress.parse(url)
     check_batch_size(batch_size)
     traffic = Traffic(Client(address), session)
+    traffic.dialect.longest_prompt = longest_prompt(buckets)
     histories: list[RequestHistory] = []
     findings: list[Finding] = []
     timings: list[throughput.Timing] = []
     try:
-        served = discover(traffic, model, vision)
+        served = discover(traffic, model, vision, model_type=model_type, logprobs=logprobs)
         shapes = choose_shapes(
             batch_size,
-            vision=served.takes_images,
+            image_sizes=served.image_sizes,
             buckets=buckets,
-            max_length=served.max_length,
+            max_length=traffic.dialect.max_length,
             template_tokens=served.template_tokens,
         )
         shapes = _compare_answers(traffic, shapes, batch_size, histories)
         judged = verdict.judge(histories, batch_size, sees_images=not served.notes)
         findings = [*judged, *served.notes]
-        if verdict.guilty(histories):
+        if any(finding.id == verdict.AGREE for finding in judged):
+            findings.append(check_sampling(traffic, histories, batch_size))
+        if any(finding.level == "error" for finding in findings):
             message = "Throughput was not measured, since the answers are wrong."
             findings.append(Finding("inference.speedup", "skipped", "throughput", message))
         else:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import requests
 import urllib3
 
+from nxpatch.report.secrets import redact
 from nxpatch.verify.inference.address import ServerAddress, api_key
 
 FaultKind = Literal["unreachable", "status", "broken", "malformed", "stalled"]
@@ -21,6 +22,7 @@ FaultKind = Literal["unreachable", "status", "broken", "malformed", "stalled"]
 _REASONING_AND_CONTENT = ("reasoning_content", "reasoning", "content")
 _MASKED = -1000.0  # some servers give -9999 for each token that greedy sampling rules out
 MAX_RESPONSE_BYTES = 4 << 20
+_MOST_TOKENS = 1 << 24
 _CONNECT_SECONDS = 10.0
 
 
@@ -66,9 +68,9 @@ class Answer:
         """Take in one streamed event, or a whole response, of either completions route."""
         if event.get("error") or event.get("object") == "error":
             raise RequestFailed("broken", f"an error in the stream: {error_text(event)}")
-        if (usage := event.get("usage")) and usage.get("prompt_tokens"):
-            self.prompt_tokens = int(usage["prompt_tokens"])
-            self.completion_tokens = int(usage.get("completion_tokens") or 0)
+        if usage := event.get("usage"):
+            self.prompt_tokens = token_count(usage.get("prompt_tokens"))
+            self.completion_tokens = token_count(usage.get("completion_tokens"))
         for choice in event.get("choices") or ():
             message = choice.get("delta") or choice.get("message") or {}
             *thoughts, content = (message.get(key) or "" for key in _REASONING_AND_CONTENT)
@@ -79,6 +81,17 @@ class Answer:
             self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
         if self.finish_reason in ("abort", "error"):
             raise RequestFailed("broken", f"an answer that ended in {self.finish_reason!r}")
+
+
+def token_count(value: object) -> int | None:
+    """None for what cannot be a number of tokens, as if the server had not counted."""
+    return value if type(value) is int and 0 < value <= _MOST_TOKENS else None
+
+
+def quotable(text: str) -> str:
+    """A server's words as one short, printable line."""
+    printable = "".join(c if c.isprintable() else " " for c in redact(text)[:2000])
+    return textwrap.shorten(printable, 300, placeholder=" ...").rstrip(".")
 
 
 def error_text(document: Any) -> str:
@@ -97,7 +110,7 @@ def _steps(logprobs: Any) -> list[TokenChoice]:
     return [
         TokenChoice(
             str(token),
-            {text: p for text, p in (top or {}).items() if p is not None and p > _MASKED},
+            {text: p for text, p in (top or {}).items() if p is not None and _MASKED < p < 1},
         )
         for token, top in rows
     ]
@@ -136,6 +149,8 @@ class Client:
                     "broken", "a stream that ended with no finish_reason and no [DONE]"
                 )
         answer.ended = time.monotonic()
+        if (answer.completion_tokens or 0) > body["max_tokens"]:
+            answer.completion_tokens = None
         return answer
 
     @contextlib.contextmanager
@@ -191,8 +206,7 @@ class Client:
 
     def _quotable(self, text: str) -> str:
         """The text, shortened and without the API key, which servers quote when it is wrong."""
-        text = text.replace(self.key, "REDACTED") if self.key else text
-        return textwrap.shorten(text[:2000], 300, placeholder=" ...").rstrip(".")
+        return quotable(text.replace(self.key, "REDACTED") if self.key else text)
 
 
 def stalled(patience: float) -> RequestFailed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +16,7 @@ TIE_GAP = 0.5
 # If the best token is less likely than this, all tokens are close, so a small gap is no tie.
 _FLAT = math.log(0.05)
 _RUN = 4  # this many words in a list's order do not appear by chance
+_STUCK = re.compile(r"(.{1,16}?)\1{7}", re.DOTALL)  # the same few characters, eight times over
 
 Kind = Literal["same", "tie", "adrift", "unexplained", "lost", "wrong", "leak"]
 
@@ -37,14 +39,29 @@ def compare(
     for neighbour in neighbours:
         if foreign & _runs(neighbour.expected):
             return Comparison("leak", f"it holds the words of request {neighbour.number}")
-    if comparison := _by_logprobs(alone, other):
+    comparison = _by_logprobs(alone, other)
+    if not comparison and (copied := _until_adrift(request, alone.text)):
+        adrift = Comparison("adrift", "the model had left the list there even alone")
+        comparison = adrift if other.text.startswith(copied) else None
+    if comparison:
+        # A tie excuses one token, not whatever follows it.
+        if comparison.kind != "wrong" and _breaks_down(request, alone.text, other.text):
+            return Comparison("unexplained", "it may part at a near tie, but then turns to junk")
         return comparison
-    copied = _until_adrift(request, alone.text)
-    if copied and other.text.startswith(copied):
-        return Comparison("adrift", "the model had left the list there even alone")
     if request.answered_by(alone.text) and _strays(request, other.text):
         return Comparison("lost", "it had the known answer alone, and lost it")
     return Comparison("unexplained", "nothing shows a near tie there")
+
+
+def follows_list(request: CopyRequest, text: str) -> bool:
+    """Whether the answer shows that the model read its prompt, as even a weak model's does."""
+    return bool(_runs(words_of(text)) & _runs(request.expected))
+
+
+def _breaks_down(request: CopyRequest, alone: str, other: str) -> bool:
+    if _STUCK.search(other) and not _STUCK.search(alone):
+        return True
+    return request.answered_by(alone) and _strays(request, other)
 
 
 def _until_adrift(request: CopyRequest, text: str) -> str:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
-from nxpatch.verify.inference.client import Answer, RequestFailed
+from nxpatch.verify.inference.client import Answer, RequestFailed, quotable, token_count
 from nxpatch.verify.inference.prompts import (
+    IMAGE_PATCHES,
     IMAGE_SIZES,
+    QWEN2_VL_SIZES,
     TEMPLATE_TOKENS,
     CopyRequest,
     RequestShape,
@@ -23,36 +26,40 @@ _PROBE = RequestShape(words=6, example_words=0)
 _LEAST_IMAGE_TOKENS = 32  # more than the words that ask about the image
 _LISTING_PATIENCE = 30.0
 _VISION_NAME = re.compile(r"(?<![a-z])vl(?![a-z])|internvl|vision|llava|pixtral", re.IGNORECASE)
+_QWEN2_VL = re.compile(r"qwen2[-_]?vl", re.IGNORECASE)
+
+ImageSizes = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class ServedModel:
     """What the server's model takes, as found out by asking it."""
 
-    max_length: int | None
     template_tokens: int  # what the chat template adds to a prompt
-    takes_images: bool
+    image_sizes: ImageSizes  # none if it takes no images
     notes: list[Finding]  # why images are not checked
 
 
-def discover(traffic: Traffic, model: str | None, vision: bool | None) -> ServedModel:
+def discover(
+    traffic: Traffic, model: str | None, vision: bool | None, *, model_type: str, logprobs: bool
+) -> ServedModel:
     """Find out what the server's model takes, and set the traffic's dialect to match."""
     traffic.begin("finding out what is served")
     listed = _listed_models(traffic)
     traffic.dialect.model = model or _only_model(listed)
+    entry = listed.get(traffic.dialect.model, {})
+    traffic.dialect.max_length = token_count(entry.get("max_model_len"))
     probe = write_request(0, _PROBE, random.Random(0))
     answer = _first_answer(traffic, probe, listed)
-    for option in ("usage", "logprobs", "cache_salt"):
+    for option in ("usage", "cache_salt", *["logprobs"] * logprobs):
         answer = _try_option(traffic, probe, option) or answer
-    length = listed.get(traffic.dialect.model, {}).get("max_model_len")
-    takes_images, notes = (False, []) if vision is False else _try_images(traffic, vision, answer)
+    _try_option(traffic, probe, "truncate")
+    names = f"{model_type} {traffic.dialect.model} {entry.get('root')}"
+    sizes = QWEN2_VL_SIZES if _QWEN2_VL.search(names) else IMAGE_SIZES
+    images, notes = ((), []) if vision is False else _try_images(traffic, sizes, vision, answer)
+    counted = answer.prompt_tokens
     return ServedModel(
-        max_length=length if type(length) is int and length > 0 else None,
-        template_tokens=(
-            answer.prompt_tokens - _PROBE.length if answer.prompt_tokens else TEMPLATE_TOKENS
-        ),
-        takes_images=takes_images,
-        notes=notes,
+        max(0, counted - _PROBE.length) if counted else TEMPLATE_TOKENS, images, notes
     )
 
 
@@ -95,7 +102,7 @@ def _only_model(listed: dict[str, dict[str, Any]]) -> str:
 
 
 def _some(listed: dict[str, Any]) -> str:
-    return ", ".join(list(listed)[:8]) + (", ..." if len(listed) > 8 else "")
+    return quotable(", ".join(list(listed)[:8])) + (", ..." if len(listed) > 8 else "")
 
 
 def _first_answer(traffic: Traffic, probe: CopyRequest, listed: dict[str, Any]) -> Answer:
@@ -136,24 +143,29 @@ def _try_option(traffic: Traffic, probe: CopyRequest, option: str) -> Answer | N
     return answer
 
 
-def _try_images(traffic: Traffic, vision: bool | None, plain: Answer) -> tuple[bool, list[Finding]]:
+def _try_images(
+    traffic: Traffic, sizes: ImageSizes, vision: bool | None, plain: Answer
+) -> tuple[ImageSizes, list[Finding]]:
     def unchecked(reason: str) -> list[Finding]:
         message = f"Images were not checked: {reason}."
         return [Finding("inference.images", "skipped", "images", message, undecided=bool(vision))]
 
     if not traffic.dialect.chat:
-        return False, unchecked("the server has no chat route for this model")
-    shape = replace(_PROBE, image=IMAGE_SIZES[0])
+        return (), unchecked("the server has no chat route for this model")
+    # Unless it is set, the largest vision bucket has as many patches as the model has tokens.
+    if (traffic.dialect.max_length or IMAGE_PATCHES) < IMAGE_PATCHES:
+        return (), unchecked(f"one could end a server whose length is under {IMAGE_PATCHES}")
+    shape = replace(_PROBE, image=sizes[0])
     try:
         request, first = ask_fitted(traffic, 0, shape, random.Random(0))
     except RequestFailed as fault:
         expected = vision or _VISION_NAME.search(traffic.dialect.model)
         if fault.kind in ("unreachable", "stalled") or (expected and not fault.refusal):
             raise
-        return False, unchecked(f"the server answered one with {fault.detail}")
+        return (), unchecked(f"the server answered one with {fault.detail}")
     # The same text with an image of another colour.
     second = traffic.ask(write_request(1, request.shape, random.Random(0)))
     grew = (first.prompt_tokens or 0) > (plain.prompt_tokens or 0) + _LEAST_IMAGE_TOKENS
     if grew or first.text != second.text or vision:
-        return True, []
-    return True, unchecked("the server takes them, but nothing shows that the model sees them")
+        return sizes, []
+    return sizes, unchecked("the server takes them, but nothing shows that the model sees them")

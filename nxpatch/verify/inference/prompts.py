@@ -18,10 +18,16 @@ from dataclasses import dataclass, replace
 
 # NxDI's own buckets double from 128; AWS's Qwen3-VL settings start at 1,024.
 DEFAULT_EDGES = (128, 256, 1024)
+# A prompt over max_context_length ends vllm-neuron's engine, and a server does not tell that
+# length. So with no buckets given, prompts stay inside NxDI's smallest.
+SAFE_PROMPT = 128
 LONG_PROMPT = 200
 TEMPLATE_TOKENS = 30  # a guess, for a server that does not count
-# At 16 pixels a patch, each fits the smallest vision bucket of those settings, 1,024 patches.
-IMAGE_SIZES = ((256, 256), (512, 384), (320, 448))
+# An image beyond the largest vision bucket ends the engine too. These have the fewest pixels that
+# Qwen3-VL takes, and differ in shape, which is what sets their positions.
+IMAGE_SIZES = ((256, 256), (512, 128), (128, 512))
+IMAGE_PATCHES = 256  # at 16 pixels a patch
+QWEN2_VL_SIZES = ((640, 320),)  # on NxDI 0.8, any other size ends the engine
 WORD = re.compile(r"[A-Za-z]+")
 
 _EDGE_MARGIN = 16
@@ -30,7 +36,7 @@ _SHORT, _LONG = 100, 216  # tokens
 _SHORTEST_LIST = 14  # unless the server refuses it
 _FEWEST_WORDS = 6
 _FEWEST_EXAMPLE_WORDS = 4
-_SMALLEST_IMAGE = 64
+_WORDS_BESIDE_IMAGE = 12  # what fits SAFE_PROMPT
 _TASK = "Repeat this list exactly"
 _WORDS = """
     apple baby ball bank bear bed bell bird boat book bottle box bread bridge button cake camera
@@ -71,11 +77,20 @@ class RequestShape:
         """What to try after a server has refused this."""
         if self.example_words:
             return replace(self, example_words=self.example_words * 2 // 3 // 3 * 3)
-        if self.image and min(self.image) >= 2 * _SMALLEST_IMAGE:
-            return replace(self, image=(self.image[0] // 2, self.image[1] // 2))
         if self.words > _FEWEST_WORDS:
             return replace(self, words=max(_FEWEST_WORDS, self.words * 2 // 3))
         return None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a request asks for its tokens to be drawn."""
+
+    temperature: float = 0
+    top_k: int | None = None
+
+
+GREEDY = Sampling()
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,7 @@ class CopyRequest:
     turns: tuple[str, ...]  # the user's and the assistant's by turns; the last is the question
     expected: tuple[str, ...]  # the words of the known answer
     image: str = ""  # a data URL, for the last turn
+    sampling: Sampling = GREEDY
 
     def answered_by(self, text: str) -> bool:
         """Whether this is the known answer, as far as it goes. Its last word may be cut."""
@@ -111,17 +127,22 @@ def write_request(number: int, shape: RequestShape, chance: random.Random) -> Co
     return CopyRequest(number, shape, (*turns, question), (colour, *words), image)
 
 
+def longest_prompt(buckets: Sequence[int]) -> int:
+    """One token short of the last bucket, since NxDI's vision models get a full one wrong."""
+    return max(buckets, default=SAFE_PROMPT) - 1
+
+
 def choose_shapes(
     batch_size: int,
     *,
-    vision: bool,
+    image_sizes: Sequence[tuple[int, int]] = (),
     buckets: Sequence[int] = (),
     max_length: int | None = None,
     template_tokens: int = TEMPLATE_TOKENS,
 ) -> list[RequestShape]:
     """At least a full batch: prompts just under and just over bucket edges, and short ones."""
-    longest = min(max_length or sys.maxsize, max(buckets, default=sys.maxsize))
-    room = longest - 2 * max(_LIST_LENGTHS) - _EDGE_MARGIN
+    longest = min(longest_prompt(buckets), (max_length or sys.maxsize) - 2 * max(_LIST_LENGTHS))
+    room = longest - _EDGE_MARGIN
     # No prompt can be longer than the last bucket, so its edge is left out.
     edges = [edge for edge in sorted(set(buckets))[:-1] or DEFAULT_EDGES if edge < room][:3]
     lengths = [edge + side * _EDGE_MARGIN for edge in edges for side in (-1, 1)]
@@ -129,15 +150,21 @@ def choose_shapes(
     # Neighbours in this order share a batch, so short ones alternate with long ones.
     lengths.sort()
     mixed = [lengths.pop(-(turn % 2)) for turn in range(len(lengths))]
-    count = max(8, batch_size, (3 * len(mixed) + 1) // 2 if vision else 0)
+    count = max(8, batch_size, (3 * len(mixed) + 1) // 2 if image_sizes else 0)
     texts = itertools.chain(mixed, itertools.cycle((_LONG, _SHORT, 160)))
-    images = itertools.cycle(IMAGE_SIZES)
+    images = itertools.cycle(image_sizes)
     return [
-        RequestShape(words, image=next(images))
-        if vision and number % 3 == 1
-        else _of_length(min(next(texts), room) - template_tokens, words)
+        _with_image(next(images), words, room)
+        if image_sizes and number % 3 == 1
+        else _of_length(min(next(texts), room - number % 4 * 4) - template_tokens, words)
         for number, words in zip(range(count), itertools.cycle(_LIST_LENGTHS))
     ]
+
+
+def _with_image(size: tuple[int, int], words: int, room: int) -> RequestShape:
+    if room > LONG_PROMPT:
+        return RequestShape(words, image=size)
+    return RequestShape(_WORDS_BESIDE_IMAGE, example_words=0, image=size)
 
 
 def _of_length(length: int, most_words: int) -> RequestShape:

@@ -74,11 +74,19 @@ def run_round(
         for history, answer, most in zip(members, answers, company(answers), strict=True):
             others = (one.request for one in members if one is not history)
             comparison = compare(history.request, history.alone, answer, others)
+            if comparison.kind == "tie":
+                comparison = _past_the_tie(history, answer) or comparison
             history.batched.append(BatchedAnswer(batch.kind, answer, most, comparison))
     # Ask the changed requests alone once more, in case the server varies even without batching.
     _repeat_alone(
         traffic, [history for history in own if history.having("lost", "unexplained", "wrong")]
     )
+
+
+def _past_the_tie(history: RequestHistory, answer: Answer) -> Comparison | None:
+    """Answers that took the same side of a tie must still agree with each other."""
+    others = (compare(history.request, one.answer, answer) for one in history.having("tie"))
+    return next((comparison for comparison in others if comparison.kind == "wrong"), None)
 
 
 def _repeat_alone(traffic: Traffic, histories: Sequence[RequestHistory]) -> None:

@@ -6,6 +6,7 @@ import itertools
 import json
 import queue
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nxpatch.verify.inference.client import Answer, Client, RequestFailed, stalled
-from nxpatch.verify.inference.prompts import CopyRequest
+from nxpatch.verify.inference.prompts import SAFE_PROMPT, CopyRequest
 from nxpatch.verify.session import Session
 
 LOG = "requests.jsonl"
@@ -21,6 +22,7 @@ LOG = "requests.jsonl"
 FIRST_PATIENCE = 600.0
 
 _TOP_LOGPROBS = 5
+_FEWEST_TOKENS = 2  # with prefix caching, a prompt of one token ends the engine
 
 
 @dataclass
@@ -29,16 +31,24 @@ class Dialect:
 
     model: str = ""
     chat: bool = True
-    options: set[str] = field(default_factory=set)  # of "usage", "logprobs" and "cache_salt"
+    options: set[str] = field(
+        default_factory=set
+    )  # of "truncate", "usage", "logprobs", "cache_salt"
+    longest_prompt: int = SAFE_PROMPT
+    max_length: int | None = None
 
     def body(self, request: CopyRequest) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model} if self.model else {}
-        # All get the same settings: vllm-neuron can sample one request with another's.
-        body |= {"temperature": 0, "max_tokens": request.shape.max_tokens, "stream": True}
+        body |= {"max_tokens": request.shape.max_tokens, "stream": True}
+        body |= {key: value for key, value in vars(request.sampling).items() if value is not None}
         if self.chat:
             body["messages"] = _messages(request)
         else:
             body["prompt"] = "".join(f"{turn}\n" for turn in request.turns)
+        if "truncate" in self.options and not request.image:
+            # Lengths are only estimates, so vLLM is asked to cut a prompt that comes out too long.
+            room = (self.max_length or sys.maxsize) - request.shape.max_tokens
+            body["truncate_prompt_tokens"] = max(_FEWEST_TOKENS, min(self.longest_prompt, room))
         if "usage" in self.options:
             body["stream_options"] = {"include_usage": True}
         if "logprobs" in self.options:
@@ -107,6 +117,7 @@ class Traffic:
                 request=request.number,
                 prompt=request.turns,
                 image=request.shape.image,
+                sampling=vars(request.sampling),
                 answer=answer.text,
                 sent=round(answer.sent, 4),
                 arrivals=[round(now, 4) for now in answer.arrivals],

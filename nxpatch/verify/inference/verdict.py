@@ -9,7 +9,7 @@ from itertools import takewhile
 from nxpatch.report.model import Finding
 from nxpatch.verify.inference.address import KEY_VARIABLES
 from nxpatch.verify.inference.client import RequestFailed
-from nxpatch.verify.inference.compare import TIE_GAP
+from nxpatch.verify.inference.compare import TIE_GAP, follows_list
 from nxpatch.verify.inference.prompts import LONG_PROMPT
 from nxpatch.verify.inference.rounds import BatchedAnswer, RequestHistory, can_interleave
 from nxpatch.verify.repairs import repairing
@@ -18,6 +18,7 @@ SUBJECT = "batching"
 MAX_ROUNDS = 3
 TOLERATED_SHARE = 1 / 8
 
+AGREE = "inference.answers-agree"
 _CROSS_TALK = "inference.cross-talk"
 _DOUBTS = ("lost", "unexplained")
 _FEWEST_DISTINCT = 3
@@ -133,7 +134,7 @@ def _obstacles(histories: Sequence[RequestHistory]) -> Iterator[Finding]:
         lines = [
             f"Batching cannot be judged: {len(unsteady)} of {len(histories)} requests got "
             "different answers even when asked alone, at temperature 0.",
-            *_side_by_side(("first", history.alone.text), ("again", again.text)),
+            *side_by_side(("first", history.alone.text), ("again", again.text)),
         ]
         hint = (
             "Run it again with no other traffic and with greedy sampling allowed. If it persists, "
@@ -190,7 +191,7 @@ def _agreement(histories: Sequence[RequestHistory]) -> Finding:
         )
     if known := sum(history.request.answered_by(history.alone.text) for history in histories):
         message += f" The model had the known answer to {known} of {len(histories)} requests alone."
-    return Finding("inference.answers-agree", "ok", SUBJECT, message)
+    return Finding(AGREE, "ok", SUBJECT, message)
 
 
 def _caveats(
@@ -203,6 +204,7 @@ def _caveats(
             *_example(doubtful[0], doubtful[0].having(*_DOUBTS)[0]),
         ]
         yield Finding("inference.presumed-tie", "warning", SUBJECT, "\n".join(lines))
+    yield from _unknown_answers(histories, sees_images)
     if (most := most_at_once(histories)) < batch_size:
         message = f"At most {most} requests ran at once, so --batch-size {batch_size} is not shown."
         hint = "Compare it with the server's own batch size (vLLM: --max-num-seqs)."
@@ -215,8 +217,31 @@ def _caveats(
         history.alone.prompt_tokens or history.request.shape.length for history in histories
     )
     if longest <= LONG_PROMPT:
-        message = f"Prompts over {LONG_PROMPT} tokens were not checked: the server has no room."
-        yield Finding("inference.long-prompts", "skipped", "--max-model-len", message)
+        message = f"Prompts over {LONG_PROMPT} tokens were not checked."
+        hint = (
+            "A prompt over the server's max_context_length would end it. If it takes longer ones, "
+            "give --buckets its context buckets, or just that length."
+        )
+        yield Finding("inference.long-prompts", "skipped", "--buckets", message, hint)
+
+
+def _unknown_answers(histories: Sequence[RequestHistory], sees_images: bool) -> Iterator[Finding]:
+    """Junk agrees with itself too. From outside, it cannot be told from a very weak model."""
+    for kind in ("text", "image") if sees_images else ("text",):
+        asked = [one for one in histories if bool(one.request.image) == (kind == "image")]
+        junk = [one for one in asked if not follows_list(one.request, one.alone.text)]
+        if 2 * len(junk) > len(asked):
+            message = (
+                f"Nothing shows that the answers are right: even alone, {len(junk)} of "
+                f"{len(asked)} {kind} requests got no part of their known answer.\n"
+                f"  request {junk[0].request.number}: {junk[0].alone.text[:52]!r}"
+            )
+            hint = (
+                "If the model can repeat a list of words at once, without reasoning first, "
+                "check its weights, artifacts and chat template."
+            )
+            yield Finding("inference.no-known-answer", "warning", "model", message, hint)
+            return
 
 
 def _example(history: RequestHistory, batched: BatchedAnswer) -> list[str]:
@@ -225,11 +250,11 @@ def _example(history: RequestHistory, batched: BatchedAnswer) -> list[str]:
     return [
         f"Request {history.request.number} ({what}) in a {batched.kind} batch; "
         f"{batched.comparison.reason}:",
-        *_side_by_side(("alone", history.alone.text), ("batch", batched.answer.text)),
+        *side_by_side(("alone", history.alone.text), ("batch", batched.answer.text)),
     ]
 
 
-def _side_by_side(*labelled: tuple[str, str]) -> list[str]:
+def side_by_side(*labelled: tuple[str, str]) -> list[str]:
     """The texts around the place where they part."""
     one, other = (text for _, text in labelled)
     shared = takewhile(bool, map(str.__eq__, one, other))
