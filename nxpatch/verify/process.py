@@ -76,10 +76,11 @@ def supervised(
     name: str,
     *,
     env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
 ) -> Iterator[Process]:
     """Start a process group with its output in `<name>.log`, and stop it at the block's end.
 
-    `env` is added to nxpatch's own environment.
+    `env` is added to nxpatch's own environment. It runs in the log folder, or else in `cwd`.
     """
     session.check_deadline()
     log = session.log(f"{name}.log")
@@ -90,7 +91,7 @@ def supervised(
             stdout=cleanup.enter_context(log.open("wb")),
             stderr=subprocess.STDOUT,
             env={**os.environ, **_search_paths(command[0]), **_ALWAYS, **(env or {})},
-            cwd=log.parent,
+            cwd=cwd or log.parent,
             start_new_session=True,
         )
         try:

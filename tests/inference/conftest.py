@@ -16,11 +16,15 @@ def no_key(monkeypatch):
 
 
 @pytest.fixture
-def check(monkeypatch):
-    """Starts a Server, runs the check on it, and returns the report."""
-    # Less to time, to keep the tests quick. The command-line tests run all of it.
+def brief_timing(monkeypatch):
+    """Less to time, to keep the tests quick. The command-line tests run all of it."""
     monkeypatch.setattr(throughput, "REQUESTS_PER_STREAM", 1)
     monkeypatch.setattr(throughput, "timing_levels", lambda batch_size: [1, batch_size])
+
+
+@pytest.fixture
+def check(monkeypatch, brief_timing):
+    """Starts a Server, runs the check on it, and returns the report."""
 
     def run(server, *, path="", timeout=120, paced_alone=False, **options):
         def ask(traffic, request):

@@ -12,7 +12,7 @@ from nxpatch.verify.inference.address import ServerAddress
 from nxpatch.verify.inference.batches import describe_requests, plan_batches, timing_levels
 from nxpatch.verify.inference.client import Answer, TokenChoice
 from nxpatch.verify.inference.compare import compare
-from nxpatch.verify.inference.prompts import RequestShape, choose_shapes, write_request
+from nxpatch.verify.inference.prompts import IMAGE_SIZES, RequestShape, choose_shapes, write_request
 from nxpatch.verify.inference.rounds import company
 
 
@@ -44,7 +44,7 @@ def test_which_addresses_skip_the_proxy():
 
 @given(st.integers(2, 256), st.booleans())
 def test_every_request_is_in_every_kind_of_batch(batch_size, vision):
-    count = len(choose_shapes(batch_size, vision=vision))
+    count = len(choose_shapes(batch_size, image_sizes=IMAGE_SIZES * vision))
     batches = plan_batches(count, batch_size)
     for kind in ["full", "staggered", *["part-filled"] * (batch_size > 2)]:
         members = {member for batch in batches if batch.kind == kind for member in batch.members}
@@ -57,10 +57,10 @@ def test_every_request_is_in_every_kind_of_batch(batch_size, vision):
 
 @pytest.mark.parametrize("vision", [False, True])
 @pytest.mark.parametrize(
-    ("buckets", "edges"), [((), (128, 256, 1024)), ((512, 2048, 4096), (512, 2048))]
+    ("buckets", "edges"), [((2048,), (128, 256, 1024)), ((512, 2048, 4096), (512, 2048))]
 )
 def test_prompts_lie_on_both_sides_of_bucket_edges(buckets, edges, vision):
-    shapes = choose_shapes(4, vision=vision, buckets=buckets, template_tokens=20)
+    shapes = choose_shapes(4, image_sizes=IMAGE_SIZES * vision, buckets=buckets, template_tokens=20)
     lengths = {20 + shape.length for shape in shapes if not shape.image}
     for edge in edges:
         assert lengths & set(range(edge - 20, edge - 8))
@@ -69,7 +69,7 @@ def test_prompts_lie_on_both_sides_of_bucket_edges(buckets, edges, vision):
 
 @given(st.integers(150, 5000))
 def test_prompts_and_answers_fit_the_stated_length(limit):
-    shapes = choose_shapes(16, vision=False, max_length=limit, template_tokens=0)
+    shapes = choose_shapes(16, buckets=[8192], max_length=limit, template_tokens=0)
     assert max(shape.length + shape.max_tokens for shape in shapes) <= limit
 
 
@@ -115,6 +115,7 @@ def test_what_logprobs_say_about_a_fork(alone, batched, kind):
     [
         ("0 1 2 3 4 um 9", "0 1 2 3 4 5 6", "adrift"),
         ("0 1 2 3 4 um 9", "0 1 2 um um um", "unexplained"),
+        ("0 1 2 3 4 um 9", "0 1 2 3 4!!!!!!!!!!", "unexplained"),
         ("0 1 um 5 6", "0 1 2 3 4", "unexplained"),
         ("0 1 2 3 4 5 6 7", "0 1 2 3 4 6 7 8", "unexplained"),
         ("0 1 2 3 4 5 6 7", "0 1 2 3 4 um um um", "lost"),

@@ -39,14 +39,14 @@ def test_a_healthy_server_passes(healthy):
 def test_the_figures_are_consistent(healthy):
     rows = healthy[2]["throughput"]
     for row in rows:
-        assert row["tokens_per_second"] / row["requests_per_second"] == pytest.approx(48, abs=24)
+        assert row["tokens_per_second"] / row["requests_per_second"] == pytest.approx(36, abs=24)
         assert row["speedup"] == row["tokens_per_second"] / rows[0]["tokens_per_second"]
         assert 0 < row["seconds_to_first_token"] < row["concurrency"] / row["requests_per_second"]
 
 
 def test_requests_are_greedy_and_mix_texts_with_images_of_several_sizes(healthy):
     requests = healthy[0].requests
-    assert {body["temperature"] for _, body in requests} == {0}
+    assert sum(body["temperature"] > 0 for _, body in requests) == 2  # it is seen not to sample
     sizes = {
         png.Reader(bytes=image).read()[:2] for prompt, _ in requests for image in prompt.images
     }
@@ -98,6 +98,33 @@ def test_a_short_context_is_fitted(check, tells_length):
     report = check(Server(max_model_len=128, tells_length=tells_length, vision=True))
     assert outcome(report) == PASS
     assert "over 200 tokens were not checked" in message(report, "long-prompts")
+
+
+@pytest.mark.parametrize(("longest", "buckets"), [(128, ()), (512, (128, 256, 512)), (300, (300,))])
+def test_no_prompt_is_over_the_servers_max_context_length(check, longest, buckets):
+    server = Server(faults.ShortContext(longest), vision=True)
+    report = check(server, buckets=buckets)
+    assert outcome(report) == PASS
+    assert any(one.id == "inference.long-prompts" for one in report.findings) == (not buckets)
+    assert min(server.decoder.count(prompt) for prompt, _ in server.requests) > 1
+    texts = [body for prompt, body in server.requests[5:] if not prompt.images]
+    assert {body["truncate_prompt_tokens"] for body in texts} == {longest - 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "pixels"),
+    [
+        ({}, {256 * 256}),
+        ({"models": ("Qwen/Qwen2-VL-7B-Instruct",)}, {640 * 320}),
+        ({"max_model_len": 200}, set()),
+    ],
+)
+def test_no_image_is_one_that_ends_an_engine(check, options, pixels):
+    server = Server(vision=True, **options)
+    assert outcome(check(server)) == PASS
+    images = [image for prompt, _ in server.requests for image in prompt.images]
+    sizes = [png.Reader(bytes=image).read()[:2] for image in images]
+    assert {width * height for width, height in sizes} == pixels
 
 
 def test_a_vision_model_must_take_images(check):

@@ -1,11 +1,16 @@
 """What the check concludes about servers that answer every request."""
 
+import random
+from dataclasses import replace
+
 import pytest
 
 from nxpatch.verify.inference import rounds
-from tests.support.faulty_servers import Buffering, Copier, Faulty, Scripted, Tied, always, sampling
+from tests.support.faulty_servers import Buffering, Copier, Faulty, JunkAfterTie, Sampler, Scripted, Tied, always, sampling
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
+
+LONG = {"buckets": [4096]}
 
 
 def has_image(decoder, slots):
@@ -33,7 +38,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_cross_talk_fails(check, fault):
-    report = check(Server(Faulty(FAULTS[fault]), vision="image" in fault))
+    report = check(Server(Faulty(FAULTS[fault]), vision="image" in fault), **LONG)
     assert outcome(report) == ("fail", ["cross-talk"])
     assert not report.details["inference"]["throughput"]
 
@@ -67,6 +72,62 @@ def test_a_model_that_copies_is_credited(check):
     report = check(Server(Copier()))
     assert outcome(report) == ("pass", [])
     assert "known answer to 8 of 8" in message(report, "answers-agree")
+    assert replace(report, strict=True).status == "pass"
+
+
+def test_junk_that_agrees_with_itself_is_no_clean_pass(check):
+    report = check(Server())
+    assert (report.status, replace(report, strict=True).status) == ("pass", "fail")
+    assert "8 of 8 text requests" in message(report, "no-known-answer")
+
+
+def test_junk_for_images_alone_is_no_clean_pass(check):
+    copy = Copier().script
+    decoder = Scripted(lambda p: [f" t{len(p.images[0])}"] * 30 if p.images else copy(p))
+    report = check(Server(decoder, vision=True))
+    assert "3 of 3 image requests" in message(report, "no-known-answer")
+
+
+def test_a_weak_model_that_starts_the_list_passes_cleanly(check):
+    copy = Copier().script
+    report = check(Server(Scripted(lambda prompt: [" Sure", ": ", *copy(prompt)[:9], *" and so on"])))
+    assert replace(report, strict=True).status == "pass"
+
+
+@pytest.mark.parametrize("junk", [lambda: "!", lambda: f" t{random.random()}"], ids=["!", "words"])
+def test_a_near_tie_does_not_excuse_the_junk_after_it(check, junk):
+    report = check(Server(JunkAfterTie(junk), logprobs=True))
+    assert outcome(report) == ("fail", ["cross-talk"])
+
+
+def test_requests_that_keep_their_own_sampling_pass(check):
+    report = check(Server(Sampler()))
+    assert replace(report, strict=True).status == "pass"
+    assert "own temperature and top-k" in message(report, "sampling")
+
+
+MIX_UPS = {
+    "both": lambda own, oldest: (oldest.temperature, oldest.top_k),
+    "temperature": lambda own, oldest: (oldest.temperature, own.top_k),
+    "top-k": lambda own, oldest: (own.temperature, oldest.top_k),
+    "only ever greedier": lambda own, oldest: (min(own.temperature, oldest.temperature), own.top_k),
+}
+
+
+@pytest.mark.parametrize("mix_up", MIX_UPS)
+def test_requests_that_get_each_others_sampling_fail(check, mix_up):
+    assert outcome(check(Server(Sampler(MIX_UPS[mix_up])))) == ("fail", ["sampling-mixed"])
+
+
+def test_a_server_without_top_k_is_checked_by_temperature(check):
+    report = check(Server(Sampler(MIX_UPS["both"]), rejects=("top_k",)))
+    assert outcome(report) == ("fail", ["sampling-mixed"])
+    ignoring = check(Server(Sampler(lambda own, _: (own.temperature, 0))))
+    assert message(ignoring, "sampling").endswith("kept their own temperature.")
+
+
+def test_a_server_that_never_samples_is_not_credited_with_it(check):
+    assert "not checked" in message(check(Server(Copier())), "sampling")
 
 
 def test_near_ties_pass_where_logprobs_show_them(check):
@@ -87,13 +148,13 @@ def first_long_prompt():
 
 
 def test_one_flip_fails_where_logprobs_show_no_tie(check):
-    report = check(Server(Tied(first_long_prompt(), gap=3.0), logprobs=True))
+    report = check(Server(Tied(first_long_prompt(), gap=3.0), logprobs=True), **LONG)
     assert outcome(report) == ("fail", ["cross-talk"])
     assert "3.00 nats" in message(report, "cross-talk")
 
 
 def test_one_flip_without_logprobs_passes_after_a_clean_round(check):
-    report = check(Server(Tied(first_long_prompt())))
+    report = check(Server(Tied(first_long_prompt())), **LONG)
     assert outcome(report) == ("pass", [])
     assert "1 of 16 requests" in message(report, "presumed-tie")
 

@@ -64,6 +64,65 @@ class Copier(Scripted):
         return self.change(self, slots, super().decode(slots))
 
 
+class Sampler(Copier):
+    """Copies, unless it samples. `settings(own, oldest)` gives a slot's temperature and top-k."""
+
+    def __init__(self, settings=lambda own, oldest: (own.temperature, own.top_k)):
+        super().__init__()
+        self.settings, self.prompts, self.chance = settings, {}, random.Random(0)
+
+    def prefill(self, slot, prompt):
+        self.prompts.pop(slot, None)
+        self.prompts[slot] = prompt
+        return super().prefill(slot, prompt)
+
+    def decode(self, slots):
+        oldest = next(prompt for slot, prompt in self.prompts.items() if slot in slots)
+        tokens = super().decode(slots)
+        for row, slot in enumerate(slots):
+            temperature, top_k = self.settings(self.prompts[slot], oldest)
+            if temperature and top_k != 1:
+                tokens[row] = f" t{self.chance.randrange(1000)}"
+        return tokens
+
+
+class JunkAfterTie(Copier):
+    """In company, takes the runner-up for its second token, and then only gives `junk()`."""
+
+    def __init__(self, junk):
+        super().__init__()
+        self.junk, self.states = junk, {}
+
+    def prefill(self, slot, prompt):
+        self.states[slot] = "at the tie"
+        return self.sure(super().prefill(slot, prompt))
+
+    def decode(self, slots):
+        tokens = super().decode(slots)
+        return [self.changed(*pair, len(slots) > 1) for pair in zip(slots, tokens, strict=True)]
+
+    def changed(self, slot, token, in_company):
+        if self.states[slot] != "at the tie":
+            return self.sure(self.junk() if self.states[slot] == "broken" else token)
+        self.states[slot] = "broken" if in_company else "sound"
+        return Token(";" if in_company else token, {token: -0.7, ";": -0.75})
+
+    def sure(self, token):
+        return token and Token(token, {token: -0.01, " other": -6.0})
+
+
+class ShortContext(Copier):
+    """Dies of a prompt over its max_context_length, as vllm-neuron does."""
+
+    def __init__(self, longest):
+        super().__init__()
+        self.longest = longest
+
+    def prefill(self, slot, prompt):
+        assert self.count(prompt) <= self.longest
+        return super().prefill(slot, prompt)
+
+
 def sampling():
     chance = random.Random(0)
     return Scripted(lambda _: (f" t{chance.randrange(1000)}" for _ in itertools.count()))

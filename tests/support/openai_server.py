@@ -25,6 +25,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Prompt:
     text: str
     images: tuple[bytes, ...] = ()  # PNG files
+    temperature: float = 0
+    top_k: int = 0
 
 
 @dataclass(frozen=True)
@@ -239,6 +241,8 @@ def _prompt(body):
     return Prompt(
         "\n".join(part["text"] for part in parts if part["type"] == "text"),
         tuple(base64.b64decode(url.partition(",")[2]) for url in urls),
+        body.get("temperature", 1),
+        body.get("top_k", 0),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nxpatch.environment.artifacts import read_artifacts
+from nxpatch.verify.compile.workdir import claimed_work_folder
 from tests.support.cli import nxpatch
 from tests.support.device import (
     BAKE_HOST,
@@ -142,12 +143,48 @@ def test_an_unreadable_matrix_is_bad_input(compiling, tmp_path):
     assert verify_on(*compiling, "--matrix", tmp_path / "missing.toml").code == 2
 
 
-def test_a_length_that_vllm_would_refuse_is_not_compiled(compiling, artifacts, tmp_path):
-    words = [*compiling, "--max-model-len", 8192]
-    assert verify_on(*words).only("compile.too-long")["level"] == "error"
-    assert not artifacts.exists()
+def test_a_length_beyond_the_models_is_only_a_warning(compiling, tmp_path):
+    words = [*compiling, "--max-model-len", 8192, "--dry-run"]
+    result = verify_on(*words)
+    assert (result.code, result.only("compile.too-long")["level"]) == (0, "warning")
     scaled = write_model(tmp_path / "scaled", LLAMA | {"rope_scaling": {"factor": 4}})
-    assert verify_on(*words, "--model", scaled).code == 0
+    assert not verify_on(*words, "--model", scaled).findings("compile.too-long")
+
+
+def test_the_work_folder_is_the_same_each_time_but_never_shared(compiling, tmp_path):
+    def work_folder(name):
+        result = verify_on(*compiling, "--artifacts", tmp_path / name)
+        seen = json.loads((logs(result) / "compiler/log-neuron-cc.txt").read_text())
+        return Path(seen["BASE_COMPILE_WORK_DIR"])
+
+    first = work_folder("one")
+    assert work_folder("two") == first
+    with claimed_work_folder(tmp_path) as taken:
+        assert taken == first != work_folder("three")
+
+
+def test_sharded_weights_for_the_text_model_alone_are_refused(compiling, artifacts, tmp_path):
+    words = [*compiling, "--model", write_model(tmp_path / "q", QWEN3_VL), "--batch-size", 1]
+    sharded = {"save_sharded_checkpoint": True}
+    half = [*words, "--neuron-config", json.dumps({"text_neuron_config": sharded})]
+    assert verify_on(*half).only("compile.no-vision-weights")["level"] == "error"
+    waived = verify_on(*half, "--ignore", "compile.no-vision-weights")
+    assert "vision_model/weights" in waived.only("compile.incomplete")["message"]
+    both = dict.fromkeys(("text_neuron_config", "vision_neuron_config"), sharded)
+    assert verify_on(*words, "--neuron-config", json.dumps(both)).code == 0
+
+
+def test_qwen3_vl_takes_only_the_compilers_own_lnc(compiling, tmp_path):
+    words = [*compiling, "--instance", "trn2.3xlarge", "--lnc", 1, "--dry-run"]
+    assert verify_on(*words).code == 0
+    assert verify_on(*words, "--model", write_model(tmp_path / "q", QWEN3_VL)).blamed() == {"--lnc"}
+
+
+def test_qwen3_vl_is_served_with_images_that_fit_its_largest_bucket(compiling, tmp_path):
+    result = verify_on(*compiling, "--model", write_model(tmp_path / "q", QWEN3_VL), "--dry-run")
+    command = result.document["details"]["serve"]["command"]
+    pixels = json.loads(command[command.index("--mm-processor-kwargs") + 1])
+    assert pixels == {"min_pixels": 65536, "max_pixels": 2097152}
 
 
 def test_a_killed_compile_points_at_memory(compiling):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from nxpatch.verify.serve.artifacts import prefill_buckets
 from tests.support.device import (
     BAKE_HOST,
     INF2,
@@ -78,6 +79,7 @@ def test_an_engine_that_dies_under_load_is_explained_from_its_log(serving, pids)
     result = serve(serving, "crash")
     assert result.code == 1
     assert "serve.log" in result.only("serve.crashed")["message"]
+    assert "row 1 of 1" in result.only("serve.crashed")["message"]  # not the logprobs' IndexError
     assert all_stopped(pids)
 
 
@@ -164,6 +166,55 @@ def test_artifacts_that_do_not_fit_are_refused(serving, artifacts, pids, tmp_pat
     (artifacts / "model.pt").unlink()
     assert "model.pt" in serve(serving).only("artifacts.unusable")["message"]
     assert not pids.exists()
+
+
+def edit_config(artifacts, change):
+    path = artifacts / "neuron_config.json"
+    config = json.loads(path.read_text())
+    change(config)
+    path.write_text(json.dumps(config))
+
+
+def test_artifacts_that_lack_their_sharded_weights_are_refused(serving, artifacts):
+    edit_config(artifacts, lambda config: config["neuron_config"].update(save_sharded_checkpoint=1))
+    assert "weights/tp0" in serve(serving).only("artifacts.unusable")["message"]
+
+
+def test_a_relative_path_to_the_weights_is_no_recompile(serving, artifacts, model):
+    edit_config(artifacts, lambda config: config.update(_name_or_path=f"./{model.name}"))
+    result = serve([*serving, "--model", model])
+    assert result.code == 0, result.document["findings"]
+
+
+def test_neuron_config_reaches_a_server_on_artifacts(serving):
+    def dry(override):
+        return serve([*serving, "--dry-run", "--neuron-config", json.dumps(override)])
+
+    result = dry({"enable_bucketing": True})
+    given = json.loads(result.document["details"]["serve"]["command"][-1])
+    assert given == {"override_neuron_config": {"enable_bucketing": True}}
+    assert not result.findings("artifacts.overrides-ignored")
+    other = dry({"enable_bucketing": False}).only("artifacts.overrides-ignored")
+    assert "enable_bucketing" in other["message"]
+
+
+def test_inf2_and_trn1_are_one_compiler_target(serving):
+    trn1 = INF2 | {"instance": "trn1.2xlarge"}
+    assert not serve([*serving, "--dry-run"], host=trn1).findings(level="error")
+    assert not serve([*serving, "--instance", "inf2"], "die", trn1).findings("serve.other-instance")
+
+
+@pytest.mark.parametrize(
+    ("text", "buckets"),
+    [
+        ({}, [2048]),
+        ({"max_context_length": 256}, [256]),
+        ({"max_context_length": 512, "context_encoding_buckets": [128, 1024]}, [128, 512]),
+        ({"context_encoding_buckets": [128, 1024]}, [128, 1024]),
+    ],
+)
+def test_prompts_are_held_to_what_the_artifacts_take(text, buckets):
+    assert prefill_buckets({"seq_len": 2048} | text, None) == buckets
 
 
 def test_doubts_about_artifacts_are_told(serving, artifacts, venv, tmp_path):

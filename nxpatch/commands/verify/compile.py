@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from nxpatch.verify.compile.model import QWEN3_VL, download, find_model
 from nxpatch.verify.compile.obstacles import judge_config, judge_memory
 from nxpatch.verify.compile.settings import KnownSettings, Launcher, load_settings
 from nxpatch.verify.compile.staging import occupied
+from nxpatch.verify.compile.workdir import work_folder
 from nxpatch.verify.payload import payload_command
 from nxpatch.verify.serve.command import (
     ARTIFACTS_VARIABLE,
@@ -115,7 +117,8 @@ class ModelBuild:
         return self._linted[key]
 
     def judge(self, config: CompileConfig) -> list[Finding]:
-        return list(judge_config(config, self.lint(ServerSetup.of(config, self.folder(config)))))
+        linted = self.lint(ServerSetup.of(config, self.folder(config)))
+        return list(judge_config(config, self.launcher, linted))
 
 
 def compile_level(run: Verification, options: VerifyOptions) -> None:
@@ -165,7 +168,8 @@ def show_launch(run: Verification, build: ModelBuild, setup: ServerSetup, title:
     command = serve_command(setup, build.launcher, build.installed.target.python, USUAL_PORT)
     variables = serve_variables(setup, build.launcher)
     run.details["serve"] = {"command": command, "environment": variables}
-    run.sections.append(f"{title}\n{shell_lines(variables, command)}")
+    enter = f"cd {shlex.quote(str(setup.folder))}\n" if setup.folder else ""
+    run.sections.append(f"{title}\n{enter}{shell_lines(variables, command)}")
 
 
 def _refuse_obstacles(run: Verification, build: ModelBuild, config: CompileConfig) -> None:
@@ -194,7 +198,7 @@ def _describe(run: Verification, build: ModelBuild, config: CompileConfig) -> Se
     folder = build.folder(config) if build.kept else NO_LOGS / "tiny"
     request = compiler.compile_request(config, folder / PARTIAL)
     command = payload_command(build.installed.target, compiler.SCRIPT, "compile", NO_LOGS)
-    variables = compiler.compile_variables(config, NO_LOGS)
+    variables = compiler.compile_variables(config, work_folder())
     run.details["compile"] = {"config": request, "command": command, "environment": variables}
     if config.model.on_hub and not config.tiny:
         run.sections.append(f"Would download {config.model.name}, and use its folder in the cache.")

@@ -17,8 +17,8 @@ from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.model import download, find_model
 from nxpatch.verify.inference.batches import MAX_BATCH_SIZE, check_batch_size, describe_requests
-from nxpatch.verify.serve.artifacts import judge_fit, judge_model, prefill_buckets, unusable
-from nxpatch.verify.serve.command import LOOPBACK, ServerSetup
+from nxpatch.verify.serve.artifacts import judge_fit, judge_model, prefill_buckets, start_folder, unusable
+from nxpatch.verify.serve.command import LOOPBACK, ServerSetup, largest_vision_bucket
 from nxpatch.verify.serve.server import serve_and_check
 
 
@@ -45,13 +45,19 @@ def serve_level(run: Verification, options: VerifyOptions) -> None:
 
     run.evidence = "serve"
     run.details["serve"] = {"artifacts": str(setup.artifacts)}
-    check = functools.partial(verify_server, session=run.session, **asked)
+    served = read_artifacts(setup.artifacts)
+    # Asked for logprobs under on-device sampling, vLLM logs an IndexError that hides later ones.
+    logprobs = not served.text.get("on_device_sampling_config")
+    check = functools.partial(
+        verify_server, session=run.session, model_type=served.model_type, logprobs=logprobs, **asked
+    )
     run.take(serve_and_check(setup, build.launcher, build.installed.target, run.session, check))
 
 
 def _require_this_instance(run: Verification, build: ModelBuild) -> None:
     here, wanted = build.installed.stack.host.instance, build.instance_name
-    if here and family_of(here) != family_of(wanted) and not run.dry:
+    platforms = {build.known.platforms.get(family_of(name)) for name in (here, wanted)}
+    if here and len(platforms) > 1 and not run.dry:
         message = f"--instance is {wanted}, but the server would run here, on {here}."
         raise Stop(Finding("serve.other-instance", "error", "--instance", message))
 
@@ -71,9 +77,19 @@ def _reuse(run: Verification, build: ModelBuild, found: Artifacts) -> ServerSetu
         raise Stop(*problems)
     installed = build.installed
     if found.stamp and not build.artifacts:  # the default folder's name shows that these were used
-        build = replace(build, choices=replace(build.choices, overrides={}, buckets=()))
+        build = replace(build, choices=replace(build.choices, buckets=()))
     model = find_model(_model_name(build, found), build.known)
-    setup = ServerSetup(model.name, found.folder, found.text, vision=found.vision is not None)
+    qwen3_vl = found.model_type == "qwen3_vl"
+    setup = ServerSetup(
+        model.name,
+        found.folder,
+        found.text,
+        vision=found.vision is not None,
+        # The plugin builds and checks a config from this before it turns to the artifacts.
+        override=build.choices.overrides,
+        image_patches=largest_vision_bucket(found.vision or {}) if qwen3_vl else 0,
+        folder=start_folder(found, model),
+    )
     fit = judge_fit(
         found, build.choices, build.instance_name, installed.provenance, build.lint(setup)
     )
@@ -84,7 +100,6 @@ def _reuse(run: Verification, build: ModelBuild, found: Artifacts) -> ServerSetu
         raise CannotTell("inference.no-batch", "--artifacts", message, hint)
     if not run.dry:
         gates.run_check(run, installed, build.instance_name)
-        qwen3_vl = found.model_type == "qwen3_vl"
         gates.run_host_level(run, installed, qwen3_vl=qwen3_vl, batch_size=found.text["batch_size"])
         model = download(model, installed.target, run.session, weights=True)
     return replace(setup, model=str(model.folder or model.name))

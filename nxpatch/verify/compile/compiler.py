@@ -11,21 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from nxpatch import __version__
-from nxpatch.environment.artifacts import STAMP, Stamp, read_artifacts
+from nxpatch.environment.artifacts import STAMP, Artifacts, Stamp, read_artifacts
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import NXDI
 from nxpatch.files.cache import cache_folder
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.config import CONFIG_FLAG, LNC_VARIABLE, CompileConfig
+from nxpatch.verify.compile.settings import is_count
 from nxpatch.verify.compile.staging import staged
+from nxpatch.verify.compile.workdir import claimed_work_folder
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.process import ProcessFailed
 from nxpatch.verify.session import Session
 
 SCRIPT = "compile_model.py"
 
-_KEPT_FROM_COMPILER = (".txt", ".log", ".json")
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,11 @@ def compile_request(config: CompileConfig, folder: Path | str) -> dict[str, Any]
     }
 
 
-def compile_variables(config: CompileConfig, logs: Path) -> dict[str, str]:
+def compile_variables(config: CompileConfig, work: Path) -> dict[str, str]:
     return {
         "NEURON_PLATFORM_TARGET_OVERRIDE": config.platform,
         LNC_VARIABLE: str(config.lnc),
-        # NxD deletes this folder first, so each compile gets one of its own.
-        "BASE_COMPILE_WORK_DIR": f"{logs}/compiler/",
+        "BASE_COMPILE_WORK_DIR": f"{work}/",
         "HF_HUB_OFFLINE": "1",
     }
 
@@ -72,9 +72,9 @@ def compile_model(
     """Returns warnings about the compile, and raises Stop if it fails."""
     log = session.log("compile.log")
     session.progress(f"compiling {describe(config)} (log: {log})")
-    with staged(folder) as partial:
+    with staged(folder) as partial, claimed_work_folder(session.log("compiler")) as work:
         request = compile_request(config, partial)
-        variables = compile_variables(config, log.parent)
+        variables = compile_variables(config, work)
         result = run_payload(target, session, SCRIPT, request, name="compile", env=variables)
         if "supported" in result:
             message = f"This NxDI has no {config.model.architecture}, so vLLM cannot serve it."
@@ -83,9 +83,6 @@ def compile_model(
         _check_result(config, partial, log)
         stamp = _stamp(config, provenance, result["buckets"])
         (partial / STAMP).write_text(stamp.to_json(), encoding="utf-8")
-    for file in (log.parent / "compiler").rglob("*"):
-        if file.is_file() and file.suffix not in _KEPT_FROM_COMPILER:
-            file.unlink()
     return list(_remarks(result))
 
 
@@ -98,11 +95,24 @@ def describe(config: CompileConfig) -> str:
     )
 
 
+def missing_weights(artifacts: Artifacts) -> list[str]:
+    """The sharded weights that NxDI would look for in vain. The text config decides for both."""
+    text = artifacts.text
+    if not text.get("save_sharded_checkpoint"):
+        return []
+    first = text.get("start_rank_id")
+    name = f"weights/tp{first if is_count(first) else 0}_sharded_checkpoint.safetensors"
+    names = [f"text_model/{name}", f"vision_model/{name}"] if artifacts.vision else [name]
+    return [name for name in names if not (artifacts.folder / name).is_file()]
+
+
 def _check_result(config: CompileConfig, folder: Path, log: Path) -> None:
     artifacts = read_artifacts(folder)
     batch = artifacts.text.get("batch_size")
     if not artifacts.finished:
         problem = artifacts.problem or f"It left no {' and no '.join(artifacts.missing)}."
+    elif (weights := missing_weights(artifacts)) and not config.text.get("skip_sharding"):
+        problem = f"It left no {weights[0]}."
     elif batch != config.text["batch_size"]:
         problem = f"It saved batch size {batch}, not {config.text['batch_size']}."
     else:

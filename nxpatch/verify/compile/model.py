@@ -53,7 +53,7 @@ class ModelSource:
 
     @property
     def longest(self) -> int:
-        """The length past which vLLM refuses it; 0 where that is not known, or may be scaled."""
+        """The length that it was made for; 0 where that is not known, or may be scaled."""
         text = self.text_config
         scaled = any("factor" in table(text, key) for key in ("rope_scaling", "rope_parameters"))
         positions = text.get("max_position_embeddings", 0)

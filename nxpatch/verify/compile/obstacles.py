@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from nxpatch.environment.stack import Host
-from nxpatch.report.model import Finding
-from nxpatch.verify.compile.config import CompileConfig
-from nxpatch.verify.compile.settings import KnownSettings
+from nxpatch.report.model import Finding, Level
+from nxpatch.verify.compile.config import CONFIG_FLAG, VISION, CompileConfig
+from nxpatch.verify.compile.model import QWEN3_VL
+from nxpatch.verify.compile.settings import KnownSettings, Launcher
+
+_SHARDED = "save_sharded_checkpoint"
 
 
-def judge_config(config: CompileConfig, linted: Collection[str]) -> Iterator[Finding]:
+def judge_config(config: CompileConfig, launcher: Launcher, linted: Collection[str]) -> Iterator[Finding]:
     """`linted` holds the ids of lint's findings on the launch that would serve the result."""
     instance, model, settings = config.instance, config.model, config.settings
     if settings.known_good:
@@ -24,6 +27,14 @@ def judge_config(config: CompileConfig, linted: Collection[str]) -> Iterator[Fin
         allowed = " or ".join(map(str, instance.lnc))
         message = f"LNC is {config.lnc}, but {instance.name} runs only LNC {allowed}."
         yield Finding("compile.wrong-lnc", "error", "--lnc", message)
+    elif model.architecture == QWEN3_VL and config.lnc != instance.default_lnc:
+        # Its get_compiler_args() replaces the flags in which NxDI passes --lnc.
+        message = (
+            f"LNC is {config.lnc}, but NxDI does not tell the compiler for Qwen3-VL, and the "
+            f"compiler's default for {instance.family} is {instance.default_lnc}."
+        )
+        hint = f"Give --lnc {instance.default_lnc}."
+        yield Finding("compile.wrong-lnc", "error", "--lnc", message, hint)
     elif "launch.too-few-cores" in linted:
         cores = (instance.cores or 0) // config.lnc
         message = (
@@ -33,12 +44,22 @@ def judge_config(config: CompileConfig, linted: Collection[str]) -> Iterator[Fin
         hint = f"Give --tp-degree {cores}, or a larger --instance."
         yield Finding("compile.too-few-cores", "error", "--tp-degree", message, hint)
     if not config.tiny and 0 < model.longest < config.text["seq_len"]:
+        # vllm-neuron replaces vLLM's own check of the length with none.
+        outcome = "Answers past that may be junk" if launcher.plugin else "This vLLM refuses that"
         message = (
-            f"The length is {config.text['seq_len']}, and vLLM refuses to serve {model.name} "
-            f"beyond the {model.longest} positions of its config.json."
+            f"The length is {config.text['seq_len']}, beyond the {model.longest} positions in the "
+            f"config.json of {model.name}. {outcome}."
         )
         hint = f"Give --max-model-len {model.longest} or less."
-        yield Finding("compile.too-long", "error", "--max-model-len", message, hint)
+        level: Level = "warning" if launcher.plugin else "error"
+        yield Finding("compile.too-long", level, "--max-model-len", message, hint)
+    if config.vision and config.text.get(_SHARDED) and not config.vision.get(_SHARDED):
+        message = (
+            f"{_SHARDED} is set only for the text model. NxDI would save no weights for the "
+            "vision model, and then look for them when it loads."
+        )
+        hint = f"Set it in {VISION} too."
+        yield Finding("compile.no-vision-weights", "error", CONFIG_FLAG, message, hint)
     if not model.architecture:
         message = f"The config of {model.name} is not on disk, so this assumes a text-only model."
         yield Finding("model.assumed", "info", "--model", message)
@@ -57,7 +78,7 @@ def judge_memory(config: CompileConfig, host: Host, known: KnownSettings) -> Ite
         if same and large and host.memory_gib <= limit.fails_at_gib:
             message = (
                 f"Compiling {config.model.name} runs out of memory on a {limit.fails_at_gib:g} GiB "
-                f"host, and this one has {host.memory_gib:.1f} GiB."
+                f"host, and this host or container has {host.memory_gib:.1f} GiB."
             )
             hint = (
                 f"Compile on a larger host ({limit.works_at_gib:g} GiB is known to do; it needs no "

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from nxpatch.environment.artifacts import Artifacts, Stamp
 from nxpatch.environment.stack import is_system_package
+from nxpatch.files.json import table
+from nxpatch.patching.catalogue import bundled_patches
 from nxpatch.report.model import Finding
-from nxpatch.verify.compile.compiler import Provenance
-from nxpatch.verify.compile.config import CONFIG_KEYS, CompileOptions, flag_for
+from nxpatch.verify.compile.compiler import Provenance, missing_weights
+from nxpatch.verify.compile.config import CONFIG_FLAG, CONFIG_KEYS, TEXT, VISION, CompileOptions, flag_for
 from nxpatch.verify.compile.model import ModelSource
 from nxpatch.verify.compile.settings import is_count
 
@@ -24,8 +27,8 @@ def unusable(artifacts: Artifacts) -> list[Finding]:
     needed += ["pa_block_size", "pa_num_blocks"] if artifacts.text.get("is_prefix_caching") else []
     if artifacts.problem:
         problem = artifacts.problem
-    elif not artifacts.finished:
-        problem = f"They lack {' and '.join(artifacts.missing)}, so vLLM would compile over them."
+    elif missing := artifacts.missing or missing_weights(artifacts):
+        problem = f"They lack {' and '.join(missing)}, so vLLM would compile over them."
     elif lacking := [key for key in needed if not is_count(artifacts.text.get(key))]:
         problem = f"Their config has no usable {lacking[0]}."
     elif artifacts.stamp and artifacts.stamp.tiny:
@@ -50,10 +53,15 @@ def judge_fit(
         if wanted and wanted != found:
             message = f"{flag_for(name)} is {wanted}, but the artifacts have {key} {found}."
             yield Finding("artifacts.mismatch", "error", flag_for(name), message, _RECOMPILE)
-    if choices.overrides or choices.buckets:
-        flag = "--neuron-config" if choices.overrides else "--buckets"
-        message = f"{flag} has no effect, because the artifacts are already compiled."
-        yield Finding("artifacts.overrides-ignored", "warning", flag, message, _RECOMPILE)
+    if choices.buckets:
+        message = "--buckets has no effect, because the artifacts are already compiled."
+        yield Finding("artifacts.overrides-ignored", "warning", "--buckets", message, _RECOMPILE)
+    if keys := _contradicted(artifacts, choices.overrides):
+        message = f"The artifacts were compiled with another {' and '.join(keys)}, which stays."
+        yield Finding("artifacts.overrides-ignored", "warning", CONFIG_FLAG, message, _RECOMPILE)
+    if "launch.artifacts-before-patch" in linted:
+        message = "The artifacts are older than a patch that changes a graph, so they lack its fix."
+        yield Finding("launch.artifacts-before-patch", "warning", _FLAG, message, _RECOMPILE)
     if artifacts.stamp:
         if "launch.artifacts-target" in linted:
             target = artifacts.stamp.target
@@ -75,12 +83,39 @@ def judge_model(artifacts: Artifacts, model: ModelSource) -> Iterator[Finding]:
         yield Finding("artifacts.other-weights", "warning", "--model", message, _RECOMPILE)
 
 
+def start_folder(artifacts: Artifacts, model: ModelSource) -> Path | None:
+    """The folder from which the artifacts' path to the weights leads there, if it is relative."""
+    weights = Path(artifacts.weights_path)
+    if weights.is_absolute() or not artifacts.weights_path:
+        return None
+    near_model = [model.folder, *model.folder.parents] if model.folder else []
+    for folder in (Path.cwd(), *near_model):
+        if os.path.isfile(folder / weights / "config.json"):
+            return folder
+    return None
+
+
 def prefill_buckets(text: Mapping[str, Any], stamp: Stamp | None) -> list[int]:
-    """The prompt lengths at which NxDI changes to another graph."""
-    if stamp and "context_encoding_model" in stamp.buckets:
-        return stamp.buckets["context_encoding_model"]
-    stated = text.get("context_encoding_buckets")
-    return list(filter(is_count, stated)) if isinstance(stated, list) else []
+    """The prompt lengths at which NxDI changes to another graph. The last is the most it takes."""
+    stated = stamp.buckets.get("context_encoding_model") if stamp else None
+    stated = stated or text.get("context_encoding_buckets")
+    edges: list[int] = list(filter(is_count, stated)) if isinstance(stated, list) else []
+    limits = (text.get("max_context_length", 0), text["seq_len"], max(edges, default=0))
+    longest: int = min(filter(is_count, limits))
+    return [*(edge for edge in edges if edge < longest), longest]
+
+
+def _contradicted(artifacts: Artifacts, overrides: Mapping[str, Any]) -> list[str]:
+    """The keys whose saved values differ. NxDI fills out a nested table, so none is compared."""
+    parts = [(overrides, artifacts.text)]
+    if artifacts.vision:
+        parts = [(table(overrides, TEXT), artifacts.text), (table(overrides, VISION), artifacts.vision)]
+    return [
+        key
+        for given, saved in parts
+        for key, value in given.items()
+        if not isinstance(value, dict) and saved.get(key, value) != value
+    ]
 
 
 def _judge_stamp(stamp: Stamp, now: Provenance) -> Iterator[Finding]:
@@ -91,7 +126,8 @@ def _judge_stamp(stamp: Stamp, now: Provenance) -> Iterator[Finding]:
                 f"The artifacts were compiled with {name} {version}, not {now.packages[name]}."
             )
             yield Finding("artifacts.stale", "warning", name, message, _RECOMPILE)
-    for id in sorted(stamp.patches.keys() | now.patches.keys()):
+    host_only = {patch.id for patch in bundled_patches() if not patch.manifest.graph}
+    for id in sorted((stamp.patches.keys() | now.patches.keys()) - host_only):
         if stamp.patches.get(id) != now.patches.get(id):
             message = f"The patch {id} was not as it is now when the artifacts were compiled."
             yield Finding("artifacts.other-patches", "info", id, message)

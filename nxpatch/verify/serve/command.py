@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nxpatch.verify.compile.config import LNC_VARIABLE, CompileConfig
-from nxpatch.verify.compile.settings import Launcher
+from nxpatch.verify.compile.settings import Launcher, is_count
 
 ARTIFACTS_VARIABLE = "NEURON_COMPILED_ARTIFACTS"
 LOOPBACK = "127.0.0.1"
@@ -22,6 +22,8 @@ _PRIVATE = {
     "HF_HUB_OFFLINE": "1",
     "VLLM_HOST_IP": LOOPBACK,
 }
+_PATCH_PIXELS = 16 * 16
+_LEAST_PIXELS = 256 * 256  # Qwen3-VL's own, which its processor wants to be told again
 _WITHOUT_PLUGIN = {"VLLM_NEURON_FRAMEWORK": "neuronx-distributed-inference", "VLLM_USE_V1": "0"}
 
 
@@ -34,11 +36,20 @@ class ServerSetup:
     text: Mapping[str, Any]  # the NeuronConfig of the artifacts
     vision: bool
     override: Mapping[str, Any] = field(default_factory=dict)
+    image_patches: int = 0  # the most that Qwen3-VL's vision graphs take; 0 for other models
+    folder: Path | None = None  # where it must start, if the artifacts name a relative path
 
     @classmethod
     def of(cls, config: CompileConfig, artifacts: Path) -> ServerSetup:
         model = str(config.model.folder or config.model.name)
-        return cls(model, artifacts, config.text, config.vision is not None, config.override)
+        patches = largest_vision_bucket(config.vision or {})
+        return cls(model, artifacts, config.text, bool(config.vision), config.override, patches)
+
+
+def largest_vision_bucket(vision: Mapping[str, Any]) -> int:
+    buckets = vision.get("buckets")
+    sizes = buckets if isinstance(buckets, list) and buckets else [vision.get("seq_len", 0)]
+    return max(filter(is_count, sizes), default=0)
 
 
 def serve_command(setup: ServerSetup, launcher: Launcher, python: Path, port: int) -> list[str]:
@@ -57,7 +68,7 @@ def serve_command(setup: ServerSetup, launcher: Launcher, python: Path, port: in
     }
     words = [str(word) for pair in options.items() for word in pair]
     rest = [*_caching(text, launcher), *launcher.flags, *_neuron_config(setup, launcher)]
-    return [str(python), "-m", *start, *words, *rest]
+    return [str(python), "-m", *start, *words, *rest, *_image_limits(setup)]
 
 
 def serve_variables(setup: ServerSetup, launcher: Launcher) -> dict[str, str]:
@@ -89,6 +100,17 @@ def _caching(text: Mapping[str, Any], launcher: Launcher) -> list[str]:
     if blocks == text["seq_len"] // size * text["batch_size"]:  # the plugin's own choice
         return words
     return [*words, "--num-gpu-blocks-override", str(blocks - 1)]  # the plugin adds one block
+
+
+def _image_limits(setup: ServerSetup) -> list[str]:
+    """A request whose images have more patches in all than the largest bucket ends the engine."""
+    if not (most := setup.image_patches * _PATCH_PIXELS):
+        return []
+    pixels = {"min_pixels": min(_LEAST_PIXELS, most // 4), "max_pixels": most}
+    return [
+        *("--mm-processor-kwargs", json.dumps(pixels)),
+        *("--limit-mm-per-prompt", json.dumps({"image": 1, "video": 0})),
+    ]
 
 
 def _neuron_config(setup: ServerSetup, launcher: Launcher) -> list[str]:

@@ -46,7 +46,7 @@ def serve_and_check(
     session.progress(f"waiting for vLLM to load the model (log: {session.log('serve.log')})")
     with (
         _config_protected(setup.artifacts, session) as rewritten,
-        supervised(command, session, "serve", env=variables) as server,
+        supervised(command, session, "serve", env=variables, cwd=setup.folder) as server,
     ):
         with server.log.open(encoding="utf-8", errors="replace") as log:
             watch = _RecompileWatch(log, rewritten)

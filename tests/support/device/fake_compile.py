@@ -48,13 +48,17 @@ class Application:
         folder, work = Path(output), Path(os.environ["BASE_COMPILE_WORK_DIR"])
         (folder / "neuron_config.json").write_text(json.dumps(self.config.document(self.model)))
         shutil.rmtree(work, ignore_errors=True)
-        work.mkdir()
+        work.mkdir(parents=True)
         (work / "graph.neff").write_text("large")
         (work / "log-neuron-cc.txt").write_text(json.dumps(dict(os.environ)))
         behave(os.environ.get("FAKE_COMPILE", ""), folder)
         for part in ("text_model", "vision_model") if self.config.vision else (".",):
             (folder / part).mkdir(exist_ok=True)
             (folder / part / "model.pt").write_text("graph")
+            own = self.config.vision if part == "vision_model" else self.config.neuron_config
+            if vars(own).get("save_sharded_checkpoint"):
+                (folder / part / "weights").mkdir()
+                (folder / part / "weights/tp0_sharded_checkpoint.safetensors").write_text("weights")
         if os.environ.get("FAKE_COMPILE") == "lose-graph":
             (folder / "model.pt").unlink()
 

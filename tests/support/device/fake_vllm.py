@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from openai_server import HashDecoder, Server
+from openai_server import Handler, HashDecoder, Server
 
 # The engine's own child, which is in another process group and ignores SIGTERM if asked to.
 _ENGINE = """
@@ -39,8 +39,18 @@ class Crashing(HashDecoder):
         return super().decode(slots)
 
 
+class WithoutLogprobs(Handler):
+    def refusal(self, job):
+        if self.body.get("logprobs"):
+            print("Traceback (most recent call last):\n  File 'x'\nIndexError: list index")
+            return 500, "list index out of range"
+        return super().refusal(job)
+
+
 def start_up(behaviour):
     artifacts = Path(os.environ["NEURON_COMPILED_ARTIFACTS"])
+    if not os.path.exists(json.loads((artifacts / "neuron_config.json").read_text())["_name_or_path"]):
+        behaviour = "recompile"
     if behaviour == "die":
         print("(EngineCore_DP0 pid=7) ERROR 01-02 03:04:05 [core.py:866] KeyError: 'first'")
         sys.exit("RuntimeError: Engine core initialization failed.")
@@ -74,6 +84,7 @@ def main():
         models=(args.words[1],),
         max_model_len=args.max_model_len,
         vision=True,
+        handler=WithoutLogprobs,
     ) as server:
         server.wait()
 
