@@ -23,13 +23,25 @@ _NEURON_INSTANCE = re.compile(r"(inf|trn)\d\w*(\.\w+)?")
 
 def read_host(root: Path = Path("/"), instance: str = "") -> Host:
     """`instance` overrides what the files say, as on a bake host that builds for another type."""
-    memory = re.search(r"MemTotal:\s+(\d+) kB", _text(root / "proc/meminfo"))
     return Host(
         instance=instance or _instance(root),
         devices=len(list(root.glob("dev/neuron[0-9]*"))),
         loaded_driver=_text(root / "sys/module/neuron/version"),
-        memory_gib=int(memory[1]) / (1 << 20) if memory else None,
+        memory_gib=_memory_gib(root),
     )
+
+
+def _memory_gib(root: Path) -> float | None:
+    """The machine's memory, or the lowest limit on this process's cgroup and those above it."""
+    total = re.findall(r"MemTotal:\s+(\d+) kB", _text(root / "proc/meminfo"))
+    sizes = [int(kilobytes) << 10 for kilobytes in total]
+    groups = re.findall(r"(?m)^\d+:([^:]*):/(.*)", _text(root / "proc/self/cgroup"))
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):  # v2, v1
+        own = Path(next((path for kinds, path in groups if controller in kinds.split(",")), ""))
+        for group in (own, *own.parents):
+            limit = _text(root / "sys/fs/cgroup" / controller / group / name)
+            sizes += [int(limit)] if limit.isdecimal() else []
+    return min(sizes) / (1 << 30) if total else None
 
 
 def _instance(root: Path) -> str:

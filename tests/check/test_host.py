@@ -96,3 +96,24 @@ def test_an_unlisted_size_gets_its_familys_facts():
     assert find_instance("ML.Inf2.8xlarge").cores == 2
     unlisted = find_instance("trn2n.48xlarge")
     assert (unlisted.family, unlisted.default_lnc, unlisted.cores) == ("trn2", 2, None)
+
+
+@pytest.mark.parametrize(
+    ("group", "file", "limit", "gib"),
+    [
+        ("0::/", "memory.max", 8 << 30, 8),
+        ("0::/", "memory.max", "max", 64),
+        ("0::/pods/ours", "pods/memory.max", 8 << 30, 8),
+        ("0::/pods/ours", "pods/theirs/memory.max", 8 << 30, 64),
+        ("4:memory:/docker/ours", "memory/memory.limit_in_bytes", 8 << 30, 8),
+        ("4:memory:/ours\n0::/", "memory/ours/memory.limit_in_bytes", 8 << 30, 8),
+        ("4:memory:/", "memory/memory.limit_in_bytes", 9223372036854771712, 64),
+    ],
+)
+def test_memory_is_what_the_cgroup_allows(tmp_path, group, file, limit, gib):
+    meminfo = f"MemTotal: {64 << 20} kB"
+    files = {"proc/meminfo": meminfo, "proc/self/cgroup": group, f"sys/fs/cgroup/{file}": limit}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert read_host(tmp_path).memory_gib == gib

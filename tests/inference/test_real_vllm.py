@@ -105,7 +105,8 @@ def test_our_qwen3_vl_launch_survives_a_large_image(tmp_path):
     config = make_config(model, find_instance("inf2.8xlarge"), known, choices)
     setup = ServerSetup.of(config, tmp_path)
     command = serve_command(setup, known.launcher_for("0.13.0"), Path("python"), 0)
-    flags = command[command.index("--tensor-parallel-size") :]
+    words = command[command.index("--tensor-parallel-size") :]
+    flags = [word.replace("bfloat16", "float32") for word in words]  # as the twin's weights are
     venv = stack(tmp_path, "qwen3vl-batch")
 
     def status(url, count):

@@ -6,7 +6,17 @@ from dataclasses import replace
 import pytest
 
 from nxpatch.verify.inference import rounds
-from tests.support.faulty_servers import Buffering, Copier, Faulty, JunkAfterTie, Sampler, Scripted, Tied, always, sampling
+from tests.support.faulty_servers import (
+    Buffering,
+    Copier,
+    Faulty,
+    JunkAfterTie,
+    Sampler,
+    Scripted,
+    Tied,
+    always,
+    sampling,
+)
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
 
@@ -90,7 +100,9 @@ def test_junk_for_images_alone_is_no_clean_pass(check):
 
 def test_a_weak_model_that_starts_the_list_passes_cleanly(check):
     copy = Copier().script
-    report = check(Server(Scripted(lambda prompt: [" Sure", ": ", *copy(prompt)[:9], *" and so on"])))
+    report = check(
+        Server(Scripted(lambda prompt: [" Sure", ": ", *copy(prompt)[:9], *" and so on"]))
+    )
     assert replace(report, strict=True).status == "pass"
 
 

@@ -17,7 +17,13 @@ from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.model import download, find_model
 from nxpatch.verify.inference.batches import MAX_BATCH_SIZE, check_batch_size, describe_requests
-from nxpatch.verify.serve.artifacts import judge_fit, judge_model, prefill_buckets, start_folder, unusable
+from nxpatch.verify.serve.artifacts import (
+    judge_fit,
+    judge_model,
+    prefill_buckets,
+    start_folder,
+    unusable,
+)
 from nxpatch.verify.serve.command import LOOPBACK, ServerSetup, largest_vision_bucket
 from nxpatch.verify.serve.server import serve_and_check
 
@@ -90,8 +96,9 @@ def _reuse(run: Verification, build: ModelBuild, found: Artifacts) -> ServerSetu
         image_patches=largest_vision_bucket(found.vision or {}) if qwen3_vl else 0,
         folder=start_folder(found, model),
     )
+    platforms, linted = build.known.platforms, build.lint(setup)
     fit = judge_fit(
-        found, build.choices, build.instance_name, installed.provenance, build.lint(setup)
+        found, build.choices, build.instance_name, installed.provenance, platforms, linted
     )
     run.gate([*fit, *judge_model(found, model)])
     if found.text["batch_size"] == 1:

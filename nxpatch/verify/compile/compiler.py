@@ -28,7 +28,6 @@ from nxpatch.verify.session import Session
 SCRIPT = "compile_model.py"
 
 
-
 @dataclass(frozen=True)
 class Provenance:
     """The package versions and patched files that a compile is made with."""

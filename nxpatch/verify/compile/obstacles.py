@@ -13,7 +13,9 @@ from nxpatch.verify.compile.settings import KnownSettings, Launcher
 _SHARDED = "save_sharded_checkpoint"
 
 
-def judge_config(config: CompileConfig, launcher: Launcher, linted: Collection[str]) -> Iterator[Finding]:
+def judge_config(
+    config: CompileConfig, launcher: Launcher, linted: Collection[str]
+) -> Iterator[Finding]:
     """`linted` holds the ids of lint's findings on the launch that would serve the result."""
     instance, model, settings = config.instance, config.model, config.settings
     if settings.known_good:

@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from nxpatch.environment.artifacts import Artifacts, Stamp
+from nxpatch.environment.instances import family_of
 from nxpatch.environment.stack import is_system_package
 from nxpatch.files.json import table
 from nxpatch.patching.catalogue import bundled_patches
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.compiler import Provenance, missing_weights
-from nxpatch.verify.compile.config import CONFIG_FLAG, CONFIG_KEYS, TEXT, VISION, CompileOptions, flag_for
+from nxpatch.verify.compile.config import (
+    CONFIG_FLAG,
+    CONFIG_KEYS,
+    TEXT,
+    VISION,
+    CompileOptions,
+    flag_for,
+)
 from nxpatch.verify.compile.model import ModelSource
 from nxpatch.verify.compile.settings import is_count
 
@@ -44,6 +52,7 @@ def judge_fit(
     choices: CompileOptions,
     instance: str,
     provenance: Provenance,
+    platforms: Mapping[str, str],
     linted: Collection[str],
 ) -> Iterator[Finding]:
     """`linted` holds the ids of lint's findings on the launch that would serve them."""
@@ -63,8 +72,8 @@ def judge_fit(
         message = "The artifacts are older than a patch that changes a graph, so they lack its fix."
         yield Finding("launch.artifacts-before-patch", "warning", _FLAG, message, _RECOMPILE)
     if artifacts.stamp:
-        if "launch.artifacts-target" in linted:
-            target = artifacts.stamp.target
+        target = artifacts.stamp.target
+        if instance and platforms.get(target) != platforms.get(family_of(instance)):
             message = f"The artifacts were compiled for {target}, and this is {instance}."
             yield Finding("artifacts.wrong-target", "error", _FLAG, message, _RECOMPILE)
         yield from _judge_stamp(artifacts.stamp, provenance)
@@ -109,7 +118,10 @@ def _contradicted(artifacts: Artifacts, overrides: Mapping[str, Any]) -> list[st
     """The keys whose saved values differ. NxDI fills out a nested table, so none is compared."""
     parts = [(overrides, artifacts.text)]
     if artifacts.vision:
-        parts = [(table(overrides, TEXT), artifacts.text), (table(overrides, VISION), artifacts.vision)]
+        parts = [
+            (table(overrides, TEXT), artifacts.text),
+            (table(overrides, VISION), artifacts.vision),
+        ]
     return [
         key
         for given, saved in parts

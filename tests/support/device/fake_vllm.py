@@ -49,7 +49,9 @@ class WithoutLogprobs(Handler):
 
 def start_up(behaviour):
     artifacts = Path(os.environ["NEURON_COMPILED_ARTIFACTS"])
-    if not os.path.exists(json.loads((artifacts / "neuron_config.json").read_text())["_name_or_path"]):
+    if not os.path.exists(
+        json.loads((artifacts / "neuron_config.json").read_text())["_name_or_path"]
+    ):
         behaviour = "recompile"
     if behaviour == "die":
         print("(EngineCore_DP0 pid=7) ERROR 01-02 03:04:05 [core.py:866] KeyError: 'first'")
