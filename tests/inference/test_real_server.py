@@ -50,7 +50,16 @@ def test_transformers_serve(flags, options, code, finding):
         try:
             wait_until_ready(server, url)
             result = nxpatch(
-                "verify", "--url", url, "--model", MODEL, "--no-vision", *options, timeout=3600
+                "verify",
+                "--url",
+                url,
+                "--model",
+                MODEL,
+                "--no-vision",
+                "--buckets",
+                "8192",
+                *options,
+                timeout=3600,
             )
         finally:
             server.kill()
