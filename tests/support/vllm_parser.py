@@ -10,7 +10,9 @@ from tests.support.cli import clean_env
 
 _MARKER = "verdicts "
 _SCRIPT = f"""
-import json, sys
+import json, sys, types
+# The test environment's torchvision was built for another torch, and imports only without this.
+sys.modules["torchvision._meta_registrations"] = types.ModuleType("empty")
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 

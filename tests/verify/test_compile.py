@@ -174,10 +174,11 @@ def test_sharded_weights_for_the_text_model_alone_are_refused(compiling, artifac
     assert verify_on(*words, "--neuron-config", json.dumps(both)).code == 0
 
 
-def test_qwen3_vl_takes_only_the_compilers_own_lnc(compiling, tmp_path):
+def test_qwen3_vl_does_not_tell_the_compiler_its_lnc(compiling, tmp_path):
     words = [*compiling, "--instance", "trn2.3xlarge", "--lnc", 1, "--dry-run"]
-    assert verify_on(*words).code == 0
-    assert verify_on(*words, "--model", write_model(tmp_path / "q", QWEN3_VL)).blamed() == {"--lnc"}
+    assert not verify_on(*words).findings("compile.lnc-not-passed")
+    qwen = verify_on(*words, "--model", write_model(tmp_path / "q", QWEN3_VL))
+    assert qwen.only("compile.lnc-not-passed")["level"] == "warning"
 
 
 def test_qwen3_vl_is_served_with_images_that_fit_its_largest_bucket(compiling, tmp_path):

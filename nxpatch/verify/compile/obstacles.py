@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from nxpatch.environment.stack import Host
 from nxpatch.report.model import Finding, Level
-from nxpatch.verify.compile.config import CONFIG_FLAG, VISION, CompileConfig
+from nxpatch.verify.compile.config import CONFIG_FLAG, LNC_VARIABLE, VISION, CompileConfig
 from nxpatch.verify.compile.model import QWEN3_VL
 from nxpatch.verify.compile.settings import KnownSettings, Launcher
 
@@ -29,14 +29,6 @@ def judge_config(
         allowed = " or ".join(map(str, instance.lnc))
         message = f"LNC is {config.lnc}, but {instance.name} runs only LNC {allowed}."
         yield Finding("compile.wrong-lnc", "error", "--lnc", message)
-    elif model.architecture == QWEN3_VL and config.lnc != instance.default_lnc:
-        # Its get_compiler_args() replaces the flags in which NxDI passes --lnc.
-        message = (
-            f"LNC is {config.lnc}, but NxDI does not tell the compiler for Qwen3-VL, and the "
-            f"compiler's default for {instance.family} is {instance.default_lnc}."
-        )
-        hint = f"Give --lnc {instance.default_lnc}."
-        yield Finding("compile.wrong-lnc", "error", "--lnc", message, hint)
     elif "launch.too-few-cores" in linted:
         cores = (instance.cores or 0) // config.lnc
         message = (
@@ -45,6 +37,15 @@ def judge_config(
         )
         hint = f"Give --tp-degree {cores}, or a larger --instance."
         yield Finding("compile.too-few-cores", "error", "--tp-degree", message, hint)
+    other_lnc = config.lnc in instance.lnc and config.lnc != instance.default_lnc
+    if other_lnc and model.architecture == QWEN3_VL:
+        # Its get_compiler_args() replaces the flags in which NxDI passes --lnc.
+        message = (
+            f"LNC is {config.lnc}, but NxDI does not pass that to the compiler for Qwen3-VL. "
+            f"Unless the compiler reads {LNC_VARIABLE}, it builds for LNC {instance.default_lnc}."
+        )
+        hint = f"Give --lnc {instance.default_lnc}."
+        yield Finding("compile.lnc-not-passed", "warning", "--lnc", message, hint)
     if not config.tiny and 0 < model.longest < config.text["seq_len"]:
         # vllm-neuron replaces vLLM's own check of the length with none.
         outcome = "Answers past that may be junk" if launcher.plugin else "This vLLM refuses that"
