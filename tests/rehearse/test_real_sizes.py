@@ -84,3 +84,12 @@ def test_whether_old_artifacts_would_be_loaded_or_compiled_over(stage, tmp_path)
     (folder / "neuron_config.json").write_text(json.dumps(config))
     assert "rehearse.recompile" in rehearsed()  # its shards of weights are missing
     assert sorted(path.name for path in folder.iterdir()) == ["model.pt", "neuron_config.json"]
+
+
+def test_a_small_model_from_the_hub_is_served_with_its_own_weights(stage):
+    launch = f"vllm serve HuggingFaceTB/SmolLM2-135M-Instruct {PLAIN} --max-model-len 128"
+    found = by_id(report := stage.rehearse(launch, SMALL, real_weights=True))
+    if "rehearse.no-model" in found:
+        pytest.skip("the model cannot be downloaded")
+    assert report.exit_code == 0 and "rehearse.tokenizer" not in found
+    assert "with its own weights" in found["cpu.served"].message
