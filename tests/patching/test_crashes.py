@@ -7,10 +7,12 @@ import resource
 import shutil
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from nxpatch.commands.rebase import rebase
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching import catalogue, guards
 from nxpatch.patching.state import inspect
@@ -22,6 +24,7 @@ from tests.support.patching import (
     assert_record_is_true,
     core_diff,
     diff,
+    diff_folder,
     done,
     everything,
     ids,
@@ -88,10 +91,14 @@ class Trial:
             done(demo.apply_diff(core_diff(9, 900), "other"))
         if command.endswith("revert"):
             done(demo.apply(path))
+        if command == "sync":  # it reverts one patch, replaces one and applies one
+            done(demo.apply_diff(core_diff(5, 500), "changed"))
+            demo.listing(path.name, demo.diff_file(core_diff(5, 555), "changed").name)
         self.action = {
             "first apply": lambda: demo.apply(path),
             "revert": lambda: demo.revert("other"),
             "last revert": lambda: demo.revert(all=True),
+            "sync": demo.sync,
         }[command]
         compileall.compile_dir(demo.site / "demo", quiet=1)
         self._copy = shutil.copytree(demo.site, tmp_path / "start")
@@ -115,14 +122,18 @@ class Trial:
             yield code
 
 
-@pytest.fixture(params=["first apply", "last revert"])
-def trial(request, demo, tmp_path, monkeypatch):
-    # Hundreds of runs: leave out the steps that only read, and ask the interpreter once.
+def leave_out_reading(demo, tmp_path, monkeypatch):
+    """Hundreds of runs: leave out the steps that only read, and ask the interpreter once."""
     target = Target.open(demo.venv.root, ["demo"])
     monkeypatch.setattr(Target, "open", lambda *args: target)
     monkeypatch.setattr(catalogue, "bundled", lambda name: tmp_path)
     monkeypatch.setattr(guards, "syntax_errors", lambda *args: [])
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a kill loses no unsynced data
+
+
+@pytest.fixture(params=["first apply", "last revert", "sync"])
+def trial(request, demo, tmp_path, monkeypatch):
+    leave_out_reading(demo, tmp_path, monkeypatch)
     return Trial(demo, request.param, tmp_path)
 
 
@@ -159,7 +170,7 @@ def test_killed_at_any_point(trial):
 
 @pytest.mark.parametrize(
     ("trial", "fault"),
-    [("first apply", fill_disk), ("last revert", fill_disk), ("revert", press_ctrl_c)],
+    [("first apply", fill_disk), ("last revert", fill_disk), ("sync", fill_disk), ("revert", press_ctrl_c)],
     indirect=["trial"],
 )
 def test_a_fault_at_any_point_leaves_everything_as_it_was(trial, fault):
@@ -178,6 +189,42 @@ def test_a_fault_that_also_stops_the_undoing(trial):
     for code in trial.each_fault(fill_disk, lasting=True):
         recover(trial.demo)
         assert trial.look() == (trial.new if code == 0 else trial.old)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.parametrize("fault", [kill, fill_disk])
+@pytest.mark.parametrize("step", ["conflict", "continue"])
+def test_a_fault_at_any_point_of_a_rebase(demo, tmp_path, monkeypatch, fault, step):
+    folder, work = diff_folder(demo.work, "fix", core_diff(1, 100)), demo.work / "fix.rebase"
+    demo.upgrade(returning(1, -1))
+    leave_out_reading(demo, tmp_path, monkeypatch)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def action(continuing=step == "continue"):
+        return rebase(folder, python=demo.venv.root, continue_=continuing)
+
+    if step == "continue":
+        action(continuing=False)
+        (work / "demo/core.py").write_text(returning(1, -100))
+    written = folder if step == "continue" else work
+    start, site = shutil.copytree(demo.work, tmp_path / "start"), everything(demo.site)
+    old, settled = everything(written), everything(work)
+    action()
+    new, seen = everything(written), set()
+    for number in range(1, 1000):
+        shutil.rmtree(demo.work)
+        shutil.copytree(start, demo.work)
+        if run_with_fault(action, number, fault) is None:
+            break
+        now = everything(written)
+        seen.add(now == new)
+        if now != new:
+            # A kill between the two renames leaves files that patch.toml does not name yet.
+            named = {k: v for k, v in now.items() if fault is not kill or not k.startswith("on-")}
+            assert (named, everything(work)) == (old, settled)
+            action()
+        assert (everything(written), everything(demo.site)) == (new, site)
+    assert old != new and seen == {True, False}
 
 
 def test_a_write_that_the_kernel_cuts_short(demo):

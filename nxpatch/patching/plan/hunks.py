@@ -40,7 +40,7 @@ def apply_hunks(text: str, hunks: Sequence[Hunk], *, pinned: bool = False) -> st
     file = _Text(text)
     located = []
     mismatches = []
-    for number, hunk in enumerate(_with_line_ends_of(text, hunks), 1):
+    for number, hunk in enumerate(with_line_ends_of(text, hunks), 1):
         found = file.locate(hunk, pinned)
         if isinstance(found, Mismatch):
             mismatches.append(found._replace(detail=f"hunk {number} {found.detail}"))
@@ -63,13 +63,13 @@ def unapply_hunks(text: str, hunks: Sequence[Hunk]) -> str:
     file = _Text(text)
     present = [
         hunk.reversed()
-        for hunk in _with_line_ends_of(text, hunks)
+        for hunk in with_line_ends_of(text, hunks)
         if isinstance(found := file.locate(hunk, False), Mismatch) and found.kind == "present"
     ]
     return apply_hunks(text, present)
 
 
-def _with_line_ends_of(text: str, hunks: Sequence[Hunk]) -> Sequence[Hunk]:
+def with_line_ends_of(text: str, hunks: Sequence[Hunk]) -> Sequence[Hunk]:
     if not uses_crlf(text) or any("\r\n" in line for hunk in hunks for line in hunk.lines):
         return hunks
     return [

@@ -1,0 +1,1 @@
+"""Carries a patch over to another release, and adds that variant to its folder."""
