@@ -76,7 +76,9 @@ def _own_patch(catalogue: Catalogue, name: str, package: str) -> PatchSource:
         raise catalogue.unknown(name)
     if isinstance(source, PatchFolder) and source.is_bundled:
         message = f"{name} is bundled, and rebase changes only a patch of your own."
-        raise BadInput("usage", name, message, "Upgrade nxpatch, or apply it with --allow-untested.")
+        raise BadInput(
+            "usage", name, message, "Upgrade nxpatch, or apply it with --allow-untested."
+        )
     return source
 
 
@@ -300,7 +302,9 @@ class _Rebase:
             files = {one.source: self.source.content(one) for one in local}
             return files | {FILE_NAME: read_text(self.folder / FILE_NAME).encode()}
         name = Path(self.source.name).name
-        text = tomli_w.dumps({"format": 1, "id": patch.id, "summary": patch.summary, "origin": name})
+        text = tomli_w.dumps(
+            {"format": 1, "id": patch.id, "summary": patch.summary, "origin": name}
+        )
         for part in patch.parts:
             text += f"\n[[package]]\n{tomli_w.dumps({'name': part.package})}"
             text += f"\n[[package.change]]\n{tomli_w.dumps({'diff': name})}"
@@ -314,9 +318,9 @@ class _Rebase:
             # A name may climb out of the folder and back in, so the copy lies as deep as that.
             folder = Path(scratch, *self.folder.parts[1:])
             for name, data in files.items():
-                path = folder / os.path.relpath(self.folder / name, self.folder)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
+                copy = folder / os.path.relpath(self.folder / name, self.folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(data)
             patch = self._load(PatchFolder.read(folder), [])
         verdict = self._verdict(patch, keep=True)
         refuse(() if verdict.kind == "not-needed" else verdict.refusals)
@@ -355,7 +359,10 @@ def _doubts(parts: Iterable[CarriedPart]) -> Iterator[Finding]:
         if one.without_original:
             message = (
                 "The old release's copy of these files was not at hand, so they were merged from "
-                f"what the patch holds of it. Read the result:{indented(sorted(one.without_original))}"
+                "what the patch holds of it. Read the result:"
+                + indented(sorted(one.without_original))
             )
-            hint = "For a merge of whole files, name the old release's venv or wheel with --original."
+            hint = (
+                "For a merge of whole files, name the old release's venv or wheel with --original."
+            )
             yield Finding("rebase.no-original", "warning", one.part.package, message, hint)

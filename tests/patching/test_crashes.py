@@ -170,7 +170,12 @@ def test_killed_at_any_point(trial):
 
 @pytest.mark.parametrize(
     ("trial", "fault"),
-    [("first apply", fill_disk), ("last revert", fill_disk), ("sync", fill_disk), ("revert", press_ctrl_c)],
+    [
+        ("first apply", fill_disk),
+        ("last revert", fill_disk),
+        ("sync", fill_disk),
+        ("revert", press_ctrl_c),
+    ],
     indirect=["trial"],
 )
 def test_a_fault_at_any_point_leaves_everything_as_it_was(trial, fault):

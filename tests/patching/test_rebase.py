@@ -96,7 +96,7 @@ def test_one_folder_serves_three_releases(demo, folder):
         assert gives(demo, folder, version, core) == returning(5, 500, core)
     text = (folder / "patch.toml").read_text()
     assert "# Ours, since March." in text and "# keep this" in text
-    assert text.count("demo/extra.py\"\nfile") == 1
+    assert text.count('demo/extra.py"\nfile') == 1
 
 
 def test_the_old_fleet_has_nothing_to_do_after_a_rebase(demo, folder, tmp_path):
