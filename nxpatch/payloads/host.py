@@ -14,6 +14,16 @@ from typing import Any
 NXDI = "/neuronx_distributed_inference/"
 
 
+def stand_in_for_neuron() -> None:
+    """NxDI's host code then imports in seconds, and nothing can reach a device or the compiler."""
+    sys.path.append(str(Path(__file__).with_name("cpu")))
+    binaries = importlib.import_module("nxpatch_cpu.standins.binaries")
+    # Other models' image preprocessing imports torchvision.
+    packages = [*binaries.PACKAGES, "neuronx_distributed", "torchvision"]
+    binaries.install(packages, curious=["transformers.modeling_utils"])
+    importlib.import_module("nxpatch_cpu.standins.device").install(platform="trn2")
+
+
 def describe(error: Exception) -> dict[str, Any]:
     traceback.print_exc()
     frames = traceback.extract_tb(error.__traceback__)
@@ -46,7 +56,7 @@ def run(model: Any, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def observe(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     schedules = request["schedules"]
     try:
-        importlib.import_module("no_neuron").install()
+        stand_in_for_neuron()
         qwen = importlib.import_module("weightless_qwen")
         qwen.save_checkpoint(folder, request["model"])
         sizes = {schedule["batch_size"] for schedule in schedules}

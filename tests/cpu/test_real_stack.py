@@ -69,7 +69,7 @@ def test_qwen3_vl_fails_without_its_patch(tree, tmp_path):
 
 def test_the_first_release_of_the_patch_fails_where_it_was_wrong(tmp_path):
     venv = patched(tmp_path, "wheel-0.8", "sampling-rows")
-    old = Path(__file__).parents[1] / "qwen/released/qwen3vl-batch"
+    old = Path(__file__).parents[1] / "catalogue/samples/qwen3vl-batch-0.1.0"
     assert nxpatch("apply", old, "--python", venv.python).code == 0
     result = verify(venv)
     wrong = {finding["id"] for finding in result.findings(level="error")}

@@ -6,7 +6,7 @@ from tests.support.cli import ROOT, nxpatch
 from tests.support.cpu_stack import prove, real_stack
 
 PATCH = ROOT / "patches/qwen3vl-batch"
-RELEASED = ROOT / "tests/qwen/released/qwen3vl-batch"
+RELEASED = ROOT / "tests/catalogue/samples/qwen3vl-batch-0.1.0"
 
 
 @pytest.mark.slow

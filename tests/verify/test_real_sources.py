@@ -24,8 +24,8 @@ IN_COMPILE = "import os\nif 'BASE_COMPILE_WORK_DIR' in os.environ:\n    import n
 def real_stack(folder, name):
     venv = install_tree(Venv(folder), name)
     venv.install_folder("neuronx-distributed", NXD[name], tree("nxd-0.17", "neuronx_distributed"))
-    for helper in (HERE / "no_compiler.py", ROOT / "nxpatch/payloads/no_neuron.py"):
-        shutil.copy(helper, venv.site)
+    shutil.copy(HERE / "no_compiler.py", venv.site)
+    (venv.site / "standins.pth").write_text(f"{ROOT / 'nxpatch/payloads/cpu'}\n")
     return venv
 
 

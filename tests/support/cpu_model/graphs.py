@@ -7,16 +7,14 @@ import os
 import re
 import tempfile
 
-from nxpatch.payloads import no_neuron
+from nxpatch.payloads.cpu.nxpatch_cpu.standins import binaries, device
 
 os.environ.update(NXD_CPU_MODE="1", GLOO_SOCKET_IFNAME="lo")
 _UNUSED = {"boto3", "botocore", "scipy", "tenacity"}  # NxD imports them for checkpoints and kernels
-no_neuron.install(sorted({*no_neuron.REPLACED, *_UNUSED} - {"neuronx_distributed"}))
+binaries.install([*binaries.PACKAGES, "torchvision", *_UNUSED])
+device.install(platform="trn2")
 
 import torch  # noqa: E402
-
-torch.classes.neuron = no_neuron.Inert()  # the runtime would register these
-
 from neuronx_distributed.parallel_layers import parallel_state  # noqa: E402
 
 torch.set_num_threads(1)

@@ -6,27 +6,13 @@ the loaded graph takes the sharded weights and does nothing.
 
 import contextlib
 import importlib.util
-import os
 
-import no_neuron
+from nxpatch_cpu.standins import binaries, device
 
-_ONLY_IF_MISSING = {"boto3", "botocore", "s3transfer", "scipy", "tenacity", "torchvision"}
-_REAL = {"neuronx_distributed", *filter(importlib.util.find_spec, _ONLY_IF_MISSING)}
-no_neuron.install(sorted({*no_neuron.REPLACED, *_ONLY_IF_MISSING} - _REAL))
-
-
-def platform(*_):
-    return os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"]
-
-
-def replace_platform():
-    import torch
-    import torch_neuronx.utils.utils
-
-    torch.classes.neuron = no_neuron.Inert
-    torch_neuronx.__version__ = "2.9.0"
-    torch_neuronx.utils.get_platform_target = platform
-    torch_neuronx.utils.utils.get_platform_target = platform
+_ONLY_IF_MISSING = ("boto3", "botocore", "s3transfer", "scipy", "tenacity", "torchvision")
+_MISSING = [name for name in _ONLY_IF_MISSING if not importlib.util.find_spec(name)]
+binaries.install([*binaries.PACKAGES, *_MISSING])
+device.install(platform="trn2")
 
 
 def replace_compiler():
@@ -42,7 +28,7 @@ def replace_compiler():
     class Loaded(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.nxd_model = no_neuron.Inert()
+            self.nxd_model = binaries.Inert()
 
     def trace(builder, initialize_model_weights, dry_run):
         with contextlib.ExitStack() as stack:
@@ -69,5 +55,4 @@ def replace_compiler():
     torch.jit.load = load
 
 
-replace_platform()
 replace_compiler()

@@ -7,7 +7,7 @@ import copyreg
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -67,7 +67,7 @@ class Inert(metaclass=_InertType):
 def inert(owner: str, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return _InertType(name, (Inert,), {"__qualname__": f"{owner}.{name}"})
+    return _InertType(f"Inert_{name}", (Inert,), {"__qualname__": f"{owner}.{name}"})
 
 
 # Configs hold inert constants, and are saved with the compiled model.
@@ -80,22 +80,24 @@ class _InertModule(ModuleType):
 
 
 class _Importer:
-    def __init__(self) -> None:
+    def __init__(self, packages: Sequence[str], curious: Sequence[str]) -> None:
+        self._packages = packages
+        self._curious = curious
         self._hidden = True
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name in _USERS and self._hidden:
             self._reveal()
-        if name.partition(".")[0] not in PACKAGES:
+        if name.partition(".")[0] not in self._packages:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def _reveal(self) -> None:
         self._hidden = False
-        for name in _CURIOUS:
+        for name in self._curious:
             with contextlib.suppress(ImportError):  # NxDI reports it, if it needs that one
                 importlib.import_module(name)
-        for name in PACKAGES:
+        for name in self._packages:
             del sys.modules[name]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -109,10 +111,11 @@ class _Importer:
 WORKING: dict[str, dict[str, Any]] = {"torch_neuronx": {"__version__": "2.9.0"}}
 
 
-def install() -> None:
+def install(packages: Sequence[str] = PACKAGES, curious: Sequence[str] = _CURIOUS) -> None:
+    """Call this before torch is imported. The packages seem absent until NxD or NxDI is."""
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # or `import torch` loads a Neuron backend
     os.environ["USE_TORCH_XLA"] = "0"
-    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         del sys.modules[name]
-    sys.modules.update(dict.fromkeys(PACKAGES))  # type: ignore[arg-type]
-    sys.meta_path.insert(0, _Importer())
+    sys.modules.update(dict.fromkeys(packages))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Importer(packages, curious))

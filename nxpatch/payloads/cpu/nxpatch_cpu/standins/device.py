@@ -28,8 +28,8 @@ def _add_runtime(torch: Any) -> None:
     torch.classes.neuron.Runtime = _Runtime
 
 
-def install() -> None:
-    os.environ.setdefault(PLATFORM, "trn1")
+def install(platform: str = "trn1") -> None:
+    os.environ.setdefault(PLATFORM, platform)
     for module in ("torch_neuronx.utils", "torch_neuronx.utils.utils"):
         binaries.WORKING[module] = {"get_platform_target": _platform}
     after_import("torch", _add_runtime)
