@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nxpatch.verify.serve.artifacts import prefill_buckets
+from tests.support.cli import nxpatch
 from tests.support.device import (
     BAKE_HOST,
     INF2,
@@ -20,6 +21,7 @@ from tests.support.device import (
     wait_for,
     write_model,
 )
+from tests.support.patching import diff, write
 from tests.support.stacks import SDK_2_28
 
 
@@ -66,6 +68,19 @@ def test_it_compiles_first_and_reuses_that_the_next_time(stack, model, pids):
     assert first.only("compile.done")
     assert not second.findings("compile.done") + second.findings("artifacts.overrides-ignored")
     assert first.document["details"]["serve"] == second.document["details"]["serve"]
+
+
+def test_only_a_patch_that_may_change_a_graph_leads_to_a_new_default_folder(
+    venv, model, tmp_path, pids
+):
+    install_fakes(venv)
+    words = ["--level", "serve", "--python", venv.root, "--model", model, "--buckets", "256"]
+    assert serve(words, "die").only("compile.done")
+    for id, compiles in (("sampling-rows", False), ("ours", True)):
+        added = diff(f"neuronx_distributed_inference/{id[:4]}.py", None, "NEW = 1\n")
+        file = write(tmp_path / f"{id}.diff", added)
+        assert nxpatch("apply", file, "--python", venv.root).code == 0
+        assert bool(serve(words, "die").findings("compile.done")) == compiles
 
 
 def test_cross_talk_fails(serving, pids):

@@ -15,6 +15,7 @@ from nxpatch.environment.artifacts import STAMP, Artifacts, Stamp, read_artifact
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import NXDI
 from nxpatch.files.cache import cache_folder
+from nxpatch.patching.catalogue import bundled_patches
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.config import CONFIG_FLAG, LNC_VARIABLE, CompileConfig
@@ -27,22 +28,44 @@ from nxpatch.verify.session import Session
 
 SCRIPT = "compile_model.py"
 
+_Files = dict[str, str | None]
+
 
 @dataclass(frozen=True)
 class Provenance:
     """The package versions and patched files that a compile is made with."""
 
     packages: dict[str, str]
-    patches: dict[str, dict[str, str | None]]
+    patches: dict[str, _Files]
+
+
+def graph_patches(patches: Mapping[str, _Files]) -> dict[str, _Files]:
+    """Those that may change what is compiled, which a team's own patch always may."""
+    host_only = {patch.id for patch in bundled_patches() if not patch.manifest.graph}
+    return {id: files for id, files in patches.items() if id not in host_only}
 
 
 def default_folder(config: CompileConfig, provenance: Provenance) -> Path:
-    """A folder named for the config and stack, so that a later serve finds this compile."""
-    work = [config.model.name, config.platform, config.text, config.vision, vars(provenance)]
-    digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:8]
+    """A folder named for the config and stack, so that a later serve finds this compile.
+
+    A patch of host code changes the name but not the artifacts, so the earlier folder stays in use.
+    """
     name = re.sub(r"[^\w.-]", "-", Path(config.model.name).name)
-    batch = config.text["batch_size"]
-    return cache_folder() / "artifacts" / f"{name}-{config.instance.family}-b{batch}-{digest}"
+    stem = f"{name}-{config.instance.family}-b{config.text['batch_size']}"
+    parent = cache_folder() / "artifacts"
+
+    def folder_with(patches: dict[str, _Files]) -> Path:
+        stack = {"packages": provenance.packages, "patches": patches}
+        work = [config.model.name, config.platform, config.text, config.vision, stack]
+        digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:8]
+        return parent / f"{stem}-{digest}"
+
+    for folder in sorted(parent.glob(f"{stem}-*")):
+        stamp = read_artifacts(folder).stamp
+        same_graphs = stamp and graph_patches(stamp.patches) == graph_patches(provenance.patches)
+        if stamp and same_graphs and folder == folder_with(stamp.patches):
+            return folder
+    return folder_with(provenance.patches)
 
 
 def compile_request(config: CompileConfig, folder: Path | str) -> dict[str, Any]:
