@@ -14,7 +14,7 @@ class Unsupported(Exception):
     """This NxDI uses its graphs in a way that the recorders do not imitate."""
 
 
-class Refused(Exception):
+class UntracedShape(Exception):
     """No traced graph takes these inputs; the Neuron runtime raises at this point too."""
 
     def __init__(self, given: list[str], traced: list[list[str]]) -> None:
@@ -83,7 +83,7 @@ class TextGraph(_Graph):
 
     def __call__(self, *inputs: Any) -> Any:
         if _signature(inputs) not in self._traced:
-            raise Refused(_signature(inputs), self._traced)
+            raise UntracedShape(_signature(inputs), self._traced)
         tokens, mask, positions, slots, sampling = inputs[:5]
         rows = {
             "tokens": tokens.tolist(),

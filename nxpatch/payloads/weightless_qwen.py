@@ -59,7 +59,7 @@ class RecordedModel:
         try:
             with torch.no_grad():
                 output = self._forward(step)
-        except recorders.Refused as refusal:
+        except recorders.UntracedShape as refusal:
             return {"given": refusal.given, "traced": refusal.traced}
         # A tensor, or from 0.9 on a list of them after an image's prefill.
         answers = [int(token) for token in output.hidden_states]
