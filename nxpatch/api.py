@@ -6,6 +6,7 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 
 from nxpatch.commands.apply import apply
 from nxpatch.commands.check import check as _check
+from nxpatch.commands.rebase import rebase
 from nxpatch.commands.rehearse import rehearse as _rehearse
 from nxpatch.commands.revert import revert
 from nxpatch.commands.sdk import sdk
@@ -29,6 +30,7 @@ __all__ = [
     "Report",
     "apply",
     "check",
+    "rebase",
     "rehearse",
     "render_github",
     "render_json",

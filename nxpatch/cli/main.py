@@ -27,6 +27,7 @@ COMMANDS = {
     "apply": "apply patches to installed packages, all or nothing",
     "sync": "make the venv carry exactly the patches in nxpatch.toml",
     "revert": "take patches out again, back to the exact bytes",
+    "rebase": "carry your own patch over to a newer release",
     "new": "turn your own edits to an installed package into a patch folder",
     "verify": "prove that batch > 1 gives right answers",
     "lint": "judge a vLLM launch for this stack without running it",

@@ -24,6 +24,7 @@ ARGUMENTS = {
     "show": ["qwen3vl-batch"],
     "apply": ["qwen3vl-batch", "--allow-untested"],
     "revert": ["--all"],
+    "rebase": ["qwen3vl-batch"],
     "new": ["mine", "--package", "neuronx-distributed-inference"],
     "rehearse": ["--", "vllm", "serve", "some/model"],
     "lint": ["--", "vllm", "serve", "some/model"],

@@ -14,16 +14,15 @@ from nxpatch.environment.distributions import normalise
 from nxpatch.environment.versions import numbers, satisfies
 from nxpatch.patching.content import File, is_binary, same, to_bytes, unified_diff
 from nxpatch.patching.definition.patch import ABSENT, Baseline, Part
+from nxpatch.patching.installs import top_level
 from nxpatch.patching.rebase.carry import CarriedPart
 
-# A patch with no baseline takes any release. This baseline lets it go on doing so: every release
-# matches it, since it pins only a file that none has.
-_ANY = Baseline("any other release", {"no-such-file": ABSENT})
+_ANY = "any other release"
 
 
 def nearest_baseline(part: Part, matches: Callable[[str, str], bool]) -> Baseline | None:
     """The baseline to start from: the one that differs least and, among those, the last."""
-    real = [one for one in part.baselines if one != _ANY] or part.baselines
+    real = [one for one in part.baselines if one.name != _ANY] or part.baselines
     return min(
         reversed(real),
         key=lambda one: sum(not matches(*pin) for pin in one.sha256.items()),
@@ -51,10 +50,10 @@ class ManifestDraft:
     ) -> str:
         """Returns the new baseline's name. `pin` gives the hash of a file in this release."""
         part, table = carried.part, self._table(carried.part)
+        start = carried.start or _any_release(part)
         if not part.baselines:
-            _append(table, "baseline", vars(_ANY))
-        start = carried.start or _ANY
-        old_names = [one.name for one in part.baselines] or [_ANY.name]
+            _append(table, "baseline", vars(start))
+        old_names = [one.name for one in part.baselines] or [start.name]
         name = unused(version or "unversioned", old_names.__contains__)
         used = [one for one in table["change"] if start.name in (one.get("only_on") or old_names)]
         remade = _to_remake(carried, used)
@@ -68,7 +67,7 @@ class ManifestDraft:
         for change in self._changes(carried, results, folder):
             _append(table, "change", {**change, "only_on": [name]})
         paths = sorted({*start.sha256, *carried.files, *(e.source for e in carried.edits)} - {""})
-        pins = {path: _ANY.sha256.get(path) or pin(path) for path in paths}
+        pins = {path: pin(path) for path in paths}
         _append(table, "baseline", {"name": name, "sha256": pins})
         return name
 
@@ -104,6 +103,11 @@ def unused(name: str, is_taken: Callable[[str], bool]) -> str:
         count += 1
         found = f"{name}-{count}"
     return found
+
+
+def _any_release(part: Part) -> Baseline:
+    """Lets a patch with no baseline go on taking any release: it pins only a file that none has."""
+    return Baseline(_ANY, {f"{top_level(part.edits[0].path)}/no-such-file": ABSENT})
 
 
 def _to_remake(carried: CarriedPart, changes: Collection[Any]) -> set[str]:
