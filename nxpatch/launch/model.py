@@ -54,6 +54,7 @@ class Launch:
     cwd: str = ""  # where its script has gone with `cd`
     config: str = ""  # the name of a YAML config that was given with no command
     files: Files = field(default_factory=dict)  # those that come with it
+    scripts: tuple[str, ...] = ()  # the text of each file that was run on the way to it
     as_typed: Mapping[str, str] = field(default_factory=dict)  # words that quotes would change
     findings: list[Finding] = field(default_factory=list)  # about the script around it
 

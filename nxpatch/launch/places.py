@@ -30,6 +30,9 @@ def placed(finding: Finding, launch: Launch, lines: Sequence[str]) -> Finding:
             *range(max(line, 1), min(last, line + _MOST_LINES) + 1),
             *range(first, min(line, last)),
         ]
+        if launch.scripts and len(lines) < 10 * _MOST_LINES:  # one may stand elsewhere in the file
+            held = {one.strip() for script in launch.scripts for one in script.split("\n")}
+            numbers += [n for n, one in enumerate(lines, 1) if one.strip() in held]
         naming = re.compile(name, re.IGNORECASE).search
         line = next((n for n in numbers if naming(lines[n - 1].partition("# ")[0])), line)
     return replace(finding, file=launch.file, line=line)

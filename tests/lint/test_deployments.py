@@ -9,7 +9,16 @@ import yaml
 
 from nxpatch.cli.main import build_parser, main
 from nxpatch.commands.lint import lint
-from tests.support.deployments import COMPLETE, CONFIG_MAP, IMAGE, PARTIAL, POD, REST
+from tests.support.deployments import (
+    COMPLETE,
+    CONFIG_MAP,
+    IMAGE,
+    ONE_DEVICE,
+    OPTIMUM,
+    PARTIAL,
+    POD,
+    REST,
+)
 from tests.support.launches import SOUND, blamed, ids, lint_text, write_listing
 
 PROJECT = Path(__file__).parents[2]
@@ -36,6 +45,7 @@ def test_a_file_that_names_its_image_and_cores_needs_no_flags(tmp_path):
     assert errors(wrong) == {(name, TP) for name in COMPLETE}
     lines = {Path(f.file).name: f.line for f in wrong.findings if f.level == "error"}
     assert [lines[name] for name in ("args.yaml", "script.yaml", "task.json")] == [10, 14, 5]
+    assert lines["projected.yaml"] == 7
 
 
 def test_other_files_are_judged_for_the_stack_that_is_named(tmp_path):
@@ -77,6 +87,9 @@ def test_a_folder_passes_over_what_is_not_ours_and_a_bad_file_hides_nothing(tmp_
     [
         ("pod.yaml", f"{POD}      command: [/app/run.sh]\n"),
         ("chart.yaml", f"{{{{- if .Values.a }}}}\n{POD}      args: [vllm serve m]\n"),
+        ("bars.yaml", f"{POD}      {{{{#if a}}}}\n      args: [vllm, serve]\n      b: c\n"),
+        ("Dockerfile", f'FROM {IMAGE}\nCMD ["/app/run.sh"]\n'),
+        ("triton.yaml", f'{ONE_DEVICE}\nrun: [{{"backend": vllm}}, \'"tensor_parallel_size": 2\']'),
         ("values.yaml", f"llm:\n  image: {IMAGE}\n  tpSize: 8\n"),
         ("main.tf", f'command = "vllm serve m {REST}" # on inf2\n'),
         ("run.sh", f"python neuron_server.py {TP} 2 {REST}\n"),
@@ -88,6 +101,69 @@ def test_a_launch_that_cannot_be_read_is_named_and_never_passes(tmp_path, name, 
     report = lint(paths=[write(tmp_path, {name: text, "sound.yaml": COMPLETE["args.yaml"]})])
     (doubt,) = [one for one in report.findings if one.id == "launch.not-understood"]
     assert (Path(doubt.file).name, report.exit_code) == (name, 3) and doubt.line
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{POD}      command: [/run.sh]\n      env: [{{name: TENSOR_PARALLEL_SIZE, value: 'TP'}}]",
+        f"engine: {{kind: vllm, tensor_parallel_size: TP}}\n{ONE_DEVICE}",
+        COMPLETE["kserve.yaml"].split("---\n")[1].replace("ours", "vllm-neuron"),
+        COMPLETE["ray.yaml"].split("---\n")[1].replace("SHARDS", "TENSOR_PARALLELISM"),
+    ],
+    ids=["script in the image", "unknown chart", "no runtime", "no module"],
+)
+def test_a_launch_that_is_not_all_here_never_passes_and_its_size_is_judged(tmp_path, text):
+    assert lint(paths=[write(tmp_path, {"a.yaml": text})]).exit_code == 3
+    assert errors(lint(paths=[write(tmp_path, {"a.yaml": text}, tp=8)])) == {("a.yaml", TP)}
+
+
+RUN = f'#!/bin/sh\nexec vllm serve m {REST} -tp "$N" "$@"\n'
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "Dockerfile": f"FROM {IMAGE}\nENV N=TP\nCOPY run.sh /usr/bin/\nCMD run.sh",
+            "run.sh": RUN,
+        },
+        {
+            "Dockerfile": f"FROM {IMAGE}\nWORKDIR /app\nCOPY . .\nCMD N=TP sh bin/run.sh",
+            "bin/run.sh": RUN,
+        },
+        {
+            "pod.yaml": COMPLETE["env-from.yaml"].split("---\n")[1],
+            "kustomization.yaml": "configMapGenerator: [{name: ours, envs: [a.env]}]",
+            "a.env": "SHARDS=TP",
+        },
+    ],
+    ids=["on the path", "in a subfolder", "kustomize"],
+)
+def test_a_launch_made_of_several_files_is_judged_once(tmp_path, files):
+    sound = lint(paths=[write(tmp_path, files)], instance="inf2.8xlarge")
+    assert (sound.exit_code, len(sound.details["launches"])) == (0, 1)
+    wrong = lint(paths=[write(tmp_path, files, tp=8)], instance="inf2.8xlarge")
+    assert errors(wrong) == {(next(iter(files)), TP)}
+
+
+def test_a_secret_that_is_not_here_fails_strict(tmp_path):
+    report = lint(paths=[write(tmp_path, {"a.yaml": COMPLETE["secret.yaml"]})])
+    (doubt,) = [one for one in report.findings if one.not_understood]
+    assert "Secret token" in doubt.message
+
+
+def test_rules_about_aws_plugin_are_left_out_in_hugging_faces_image(tmp_path):
+    pod = f"{POD}      command: [vllm, serve, m, --max-model-len=128, --max-num-seqs=1]"
+    assert lint(paths=[write(tmp_path, {"a.yaml": pod})]).exit_code == 1
+    assert lint(paths=[write(tmp_path, {"a.yaml": pod.replace(IMAGE, OPTIMUM)})]).exit_code == 0
+
+
+def test_many_launches_get_one_note_of_a_patch(tmp_path):
+    pod = COMPLETE["args.yaml"].replace('"--max-num-seqs", "1"', '"--max-num-seqs", "4"')
+    report = lint(paths=[write(tmp_path, dict.fromkeys(["a.yaml", "b.yaml", "c.yaml"], pod))])
+    (advice,) = [one for one in report.findings if one.subject == "sampling-rows"]
+    assert "3 launches" in advice.message and report.exit_code == 0
 
 
 @pytest.mark.parametrize("words", [["--file", "a.sh", "--file", "b.sh"], ["a.sh", "b.sh"], ["."]])

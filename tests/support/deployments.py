@@ -140,6 +140,91 @@ env = {{"SM_ON_MODEL": "m", "SM_ON_BATCH_SIZE": "1"}}
 env["SM_ON_TENSOR_PARALLEL_SIZE"] = str(TP)
 Model(image_uri="{OPTIMUM}", env=env).deploy(instance_type="ml.inf2.8xlarge")
 """,
+    "sizes.yaml": f"""\
+apiVersion: v1
+kind: Pod
+spec:
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {{key: node.kubernetes.io/instance-type, operator: In,
+                  values: [inf2.xlarge, inf2.8xlarge]}}
+  containers: [{{image: "{IMAGE}", args: [vllm, serve, m, {LISTED}, -tp, "TP"]}}]
+""",
+    "secret.yaml": f"""{POD}\
+      envFrom: [{{secretRef: {{name: token}}}}]
+      args: [vllm, serve, m, {LISTED}, -tp, "TP"]
+""",
+    "inline.yaml": f"""{POD}\
+      command: [python, -c]
+      args:
+        - |
+          from vllm import LLM
+          LLM("m", {KEYWORDS}, tensor_parallel_size=TP)
+""",
+    "projected.yaml": f"""{CONFIG_MAP}\
+  run.sh: |
+    vllm serve m {REST} \\
+      --tensor-parallel-size TP
+---
+{POD}\
+      command: [/app/run.sh]
+      volumeMounts: [{{name: v, mountPath: /app}}]
+  volumes: [{{name: v, projected: {{sources: [{{configMap: {{name: ours}}}}]}}}}]
+""",
+    "by-format.yaml": f"""\
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata: {{name: chosen}}
+spec:
+  supportedModelFormats: [{{name: vLLM}}]
+  containers: [{{image: "{IMAGE}", command: [vllm, serve, m, {LISTED}]}}]
+---
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+spec:
+  predictor:
+    model: {{modelFormat: {{name: vllm}}, args: [-tp, "TP"], {ONE_DEVICE}}}
+""",
+    "own-kind.yaml": f"""\
+apiVersion: example.com/v1
+kind: Endpoint
+spec:
+  instanceType: ml.inf2.8xlarge
+  worker: {{image: "{IMAGE}", args: [vllm, serve, m, {LISTED}, -tp, "TP"]}}
+""",
+    "release.yaml": """\
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+spec:
+  values:
+    modelParameters: {maxModelLen: 2048, tensorParallelSize: TP}
+    inference:
+      accelerator: neuron
+      framework: ray-vllm
+      modelServer: {image: {repository: x.example.com/ray-vllm, tag: 2.47.0-0.9.1}}
+""",
+    "ray-job.yaml": f"""\
+apiVersion: ray.io/v1
+kind: RayJob
+spec:
+  entrypoint: vllm serve m {REST} -tp TP
+  rayClusterSpec:
+    headGroupSpec: {{template: {{spec: {{containers: [{{image: "{IMAGE}", {ONE_DEVICE}}}]}}}}}}
+""",
+    "runtime.yaml": f"""\
+services:
+  llm:
+    image: {IMAGE}
+    environment: [AWS_NEURON_VISIBLE_DEVICES=3]
+    command: vllm serve m {REST} -tp TP
+""",
+    "definitions.json": f"""\
+[{{"image": "{IMAGE}", "command": ["vllm", "serve", "m", {LISTED}, "-tp", "TP"],
+  "linuxParameters": {{"devices": [{{"hostPath": "/dev/neuron0"}}]}}}}]
+""",
 }
 
 # These need the stack or the instance from outside.
@@ -189,6 +274,48 @@ subprocess.run(f"vllm serve m {REST} -tp {{N}}".split())
             ]
         },
         indent=1,
+    ),
+    "variables.Dockerfile": f"FROM {OPTIMUM}\nENV SM_ON_MODEL=m SM_ON_TENSOR_PARALLEL_SIZE=TP\n",
+    "echo.Dockerfile": f"""\
+FROM {IMAGE}
+RUN echo '#!/bin/sh\\nvllm serve m {REST} -tp TP' > /run.sh && chmod +x /run.sh
+CMD ["/run.sh"]
+""",
+    "printf.sh": f"printf '%s\\n' N=TP 'vllm serve m {REST} -tp $N' > run.sh; sh run.sh\n",
+    "sagemaker.sh": "aws sagemaker create-model --primary-container '"
+    + json.dumps({"Image": OPTIMUM, "Environment": {"SM_ON_TENSOR_PARALLEL_SIZE": "TP"}})
+    + "'\n",
+    "serve-config.yaml": """\
+applications:
+  - import_path: ray.serve.llm:build_openai_app
+    args:
+      llm_configs:
+        - model_loading_config: {model_id: m}
+          engine_kwargs: {block_size: 32, tensor_parallel_size: TP}
+""",
+    "classes.py": f"""\
+from dataclasses import asdict, dataclass
+from vllm import LLM, EngineArgs
+class Sizes:
+    SHARDS = TP
+@dataclass
+class Config:
+    model: str = "m"
+    shards: int = 1
+for config in [Config(shards=Sizes.SHARDS).shards]:
+    LLM(**asdict(EngineArgs(Config().model, tensor_parallel_size=config, {KEYWORDS})))
+""",
+    "chain.py": f"""\
+from langchain_community.llms import VLLM
+VLLM(model="m", top_k=1, tensor_parallel_size=TP, vllm_kwargs=dict({KEYWORDS}))
+""",
+    "written.ipynb": json.dumps(
+        {
+            "cells": [
+                {"cell_type": "code", "source": f"%%writefile a.sh\nvllm serve m {REST} -tp $N"},
+                {"cell_type": "code", "source": "print?\n!N=TP bash a.sh"},
+            ]
+        }
     ),
     "apply.sh": f"""\
 N=TP

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -115,8 +116,7 @@ def judge_launches(
         found = launches_in_paths(paths, inherited, flags, on_neuron=on_neuron)
     launches = list(_judged(found, hosts))
     findings += [*found.findings, *book.warnings, *hosts.findings]
-    for one in launches:
-        findings += one.labelled(one.verdict.findings)
+    findings += _advice_once([f for one in launches for f in one.labelled(one.verdict.findings)])
     findings += _about_inheritance(found.launches, inherited)
     bad_input = any(finding.level == "error" for finding in found.findings)
     if bad_input and not launches:
@@ -142,6 +142,19 @@ def _judged(found: FoundLaunches, hosts: _Hosts) -> Iterator[JudgedLaunch]:
         else:
             label = f"Line {launch.line}: " if not launch.file and found.launches[1:] else ""
             yield JudgedLaunch(verdict, host, label, lines.get(launch.file, ()))
+
+
+def _advice_once(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """A patch that the image may lack is about the image, so many launches get one note of it."""
+    counts = Counter((one.id, one.subject) for one in findings if one.id.endswith("-unseen"))
+    for finding in findings:
+        key = finding.id, finding.subject
+        if key not in counts:
+            yield finding
+        elif count := counts[key]:
+            more = f" It bears on {count} launches, of which this is the first." * (count > 1)
+            yield replace(finding, message=finding.message + more)
+            counts[key] = 0
 
 
 def _not_understood(launch: Launch) -> Finding:
@@ -194,7 +207,8 @@ class _Hosts:
             about = about if host.stack.label == self.own.stack.label else placed(about, launch, ())
             self.findings += [] if about in self.findings else [about]
             # With nothing to go by, a version from before the recorded flags is no fair guess.
-            oldest = numbers(self.book.tables[0].version) if candidates.guessed else ()
+            blind = candidates.guessed and not self.stack_named
+            oldest = numbers(self.book.tables[0].version) if blind else ()
             self.chosen[key] = host, [one for one in candidates.versions if numbers(one) >= oldest]
         return self.chosen[key]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nxpatch.launch.model import Container, EntryPoint, Launch
-from nxpatch.launch.sources.images import optimum_launch, started_by_image
+from nxpatch.launch.sources.images import is_optimum, optimum_launch, started_by_image
 from nxpatch.launch.words import ASSIGNMENT, FENCE, HOME, fenced, not_read, quoted, shown
 
 # Text that may hold a launch.
@@ -103,8 +103,12 @@ def _docker_run(words: Sequence[str]) -> tuple[list[tuple[str, str]], int]:
     return options, 0
 
 
-def with_devices(container: Container, paths: Iterable[str], *, sees_all: bool) -> Container:
-    """A container that is given these devices of its host."""
+def with_devices(
+    container: Container, paths: Iterable[str], variables: Mapping[str, str], *, sees_all: bool
+) -> Container:
+    """A container that is given these devices of its host, and those that AWS's runtime adds."""
+    if visible := variables.get("AWS_NEURON_VISIBLE_DEVICES"):
+        paths = [*paths, *(f"/dev/neuron{number.strip()}" for number in visible.split(","))]
     neuron = {path for path in paths if "neuron" in path or FENCE in path}
     devices = [_DEVICE.fullmatch(path) for path in neuron]
     count = len({one[1] for one in devices if one}) if all(devices) and not sees_all else 0
@@ -116,13 +120,12 @@ def _container(words: Sequence[str]) -> Container:
     options, at = _docker_run(words)
     mounts = [value.split(":") for flag, value in options if flag in ("-v", "--volume")]
     read_only = {one[1]: "ro" in "".join(one[2:]).split(",") for one in mounts if one[1:]}
-    sees_all = any(
-        flag in ("--privileged", FENCE) or "AWS_NEURON_VISIBLE_DEVICES" in value
-        for flag, value in options
-    )
+    sees_all = any(flag in ("--privileged", FENCE) for flag, _ in options)
+    given = (value.partition("=") for flag, value in options if flag in ("-e", "--env"))
+    variables = {name: value or fenced(name) for name, _, value in given}
     paths = [value for flag, value in options if flag == "--device"]
     image = words[at] if at else next((word for word in words if "vllm-neuronx:" in word), "")
-    return with_devices(Container(image, read_only=read_only), paths, sees_all=sees_all)
+    return with_devices(Container(image, read_only=read_only), paths, variables, sees_all=sees_all)
 
 
 def wrapped(
@@ -130,6 +133,7 @@ def wrapped(
 ) -> Launch:
     """A launch with the environment that its wrappers give it."""
     launch = Launch(entry, _plain(prefix), _plain(arguments), container=_container(prefix))
+    launch.optimum = is_optimum(launch.container.image)
     launch.as_typed = {_plain([w])[0]: _with_tilde(w) for w in (*prefix, *arguments) if HOME in w}
     outer = launch.variables = dict(zip(exported, _plain(exported.values()), strict=True))
     prefix = launch.prefix

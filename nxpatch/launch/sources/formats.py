@@ -19,7 +19,7 @@ from nxpatch.launch.sources.deployments import (
     other,
     ray,
 )
-from nxpatch.launch.sources.documents import Table, text
+from nxpatch.launch.sources.documents import Table, table, text
 from nxpatch.launch.sources.python import notebook, program
 from nxpatch.launch.sources.shell.script import launches_in_script
 from nxpatch.launch.sources.source import Source
@@ -29,9 +29,11 @@ UNREAD_SUFFIXES = (".tf", ".hcl", ".tpl", ".tftpl", ".j2", ".jinja", ".ts", ".js
 
 _YAML_KEY = re.compile(r"(?m)^[\w-]{1,80}:(?: |$)")
 _MANIFEST = re.compile(r'(?m)^(?:apiVersion|services|servingEngineSpec):|\A\s*(?:\[\s*)?\{\s*"')
-_TEMPLATE = re.compile(r"\{\{-? *(?:[.$]\w|if |include |range |with |end\b)|\{%-? *(?:if|for) ")
+_TEMPLATE = re.compile(
+    r"\{\{-? *(?:[#/]\w|[.$]\w|if |include |range |with |end\b)|\{%-? *(?:if|for) "
+)
 _STARTS_VLLM = re.compile(
-    rf"""(?m)^[^#\n]{{0,400}}?(?:{LAUNCH.pattern}|--tensor-parallel-size|SM_ON_|EngineArgs\()"""
+    rf"""(?m)^[^#\n]{{0,400}}?(?:{LAUNCH.pattern}|vllm\W{{1,40}}serve\b|--tensor-parallel-size|SM_ON_|EngineArgs\()"""
 )
 
 
@@ -105,6 +107,18 @@ def _launches_in_config_map(document: Table, source: Source) -> list[Launch]:
     return [] if is_used else launches
 
 
+def _launches_in_object(document: Table, source: Source) -> list[Launch]:
+    """A kind that holds no containers may hold a chart's values, or a command of its own."""
+    if text(document, "kind") == "CustomResourceDefinition":
+        return []
+    spec = table(document, "spec")
+    if values := table(spec, "values") or table(spec, "source", "helm", "valuesObject"):
+        return _format_of(values, source).read(values, source)
+    if next(kubernetes.Manifest(source).containers(document), None):
+        return kubernetes.launches_in_object(document, source)
+    return other.launches_in_other(spec, source)
+
+
 def _launches_in_script(source: Source) -> list[Launch]:
     if source.inside and not source.has_suffix(".sh"):
         return []
@@ -134,7 +148,8 @@ FILE_FORMATS = (
 DOCUMENT_FORMATS = (
     DocumentFormat(lambda one, source: text(one, "kind") == "ConfigMap", _launches_in_config_map),
     DocumentFormat(ray.is_ray, ray.launches_in_ray),
-    DocumentFormat(kubernetes.is_kubernetes, kubernetes.launches_in_object),
+    DocumentFormat(kubernetes.is_kubernetes, _launches_in_object),
+    DocumentFormat(ray.is_serve_config, ray.launches_in_serve_config),
     DocumentFormat(compose.is_compose, compose.launches_in_compose),
     DocumentFormat(ecs.is_task_definition, ecs.launches_in_task_definition),
     DocumentFormat(helm.is_ai_on_eks, helm.launches_in_ai_on_eks),

@@ -11,7 +11,7 @@ from nxpatch.report.model import Finding
 
 FLAG_VARIABLES = ("SM_ON_", "SM_VLLM_", "OPTION_")
 
-_OPTIMUM_IMAGE = re.compile(r"huggingface-vllm-inference-neuronx|optimum-neuron-vllm")
+_OPTIMUM_IMAGE = re.compile(r"huggingface-vllm-inference-neuronx|optimum-neuron")
 _AWS_IMAGE = "pytorch-inference-vllm-neuronx"
 _SERVER_IMAGE = "vllm-openai"
 _VLLM_FLAG = re.compile(r"--(?:tensor.parallel.size|max.model.len|max.num.seqs)\b")
@@ -41,11 +41,10 @@ def started_by_image(
     if arguments and not takes_flags and arguments[0] != "serve" and _SERVER_IMAGE not in image:
         return None
     flags = list(arguments[1:] if list(arguments[:1]) == ["serve"] else arguments)
-    if (own := _flags(variables, "SM_ON_")) or (_OPTIMUM_IMAGE.search(image) and flags):
+    if (own := _flags(variables, "SM_ON_")) or (is_optimum(image) and flags):
         return optimum_launch(own + flags, variables)
     if own := _flags(variables, "SM_VLLM_"):
-        optimum = bool(_OPTIMUM_IMAGE.search(image))
-        return Launch("api_server", [], own, dict(variables), optimum=optimum)
+        return Launch("api_server", [], own, dict(variables), optimum=is_optimum(image))
     if launch := djl_launch({}, variables):
         return launch
     if not (flags and ("vllm" in image or any(map(_VLLM_FLAG.match, flags)))):
@@ -62,6 +61,10 @@ def started_by_image(
             Finding("launch.not-checked", "skipped", "entry point", message, not_understood=True)
         )
     return launch
+
+
+def is_optimum(image: str) -> bool:
+    return bool(_OPTIMUM_IMAGE.search(image))
 
 
 def _flags(variables: Mapping[str, str], prefix: str) -> list[str]:

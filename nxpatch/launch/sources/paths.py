@@ -129,6 +129,7 @@ class _Reader:
     on_neuron: bool
     empty: list[Finding] = field(default_factory=list)  # for named files that have no launch
     undecided: list[str] = field(default_factory=list)  # files that name no accelerator
+    unnamed: dict[str, str] = field(default_factory=dict)  # the text of each file from a folder
     loose_configs: list[Launch] = field(default_factory=list)
 
     def read(self, source: Source, folder: str) -> None:
@@ -150,6 +151,7 @@ class _Reader:
             if for_neuron and (not folder or "vllm" in source.text.lower()):
                 self.found.findings.append(refusal(error, source.name))
             return
+        self.unnamed |= {source.name: source.text} if folder and launches else {}
         for launch in launches:
             launch.file, launch.folder = source.name, source.folder
             accelerator = _accelerator(launch) if folder else launch.container.accelerator
@@ -183,6 +185,11 @@ class _Reader:
             if os.path.basename(one.file) not in used
             and re.search("(?m)^model:", found.texts[one.file])
         ]
+        # A script that another file runs has been judged there, with its variables and image.
+        run = {text for launch in found.launches for text in launch.scripts}
+        run_files = {file for file in self.unnamed if self.unnamed[file] in run}
+        found.launches = [one for one in found.launches if one.file not in run_files]
+        self.undecided = [file for file in self.undecided if file not in run_files]
         found.findings += self.empty
         if self.undecided:
             message = "Nothing in these files says Neuron, so their launches are passed over:"

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import os
 import posixpath
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.files.text import read_text
 from nxpatch.launch.limits import MAX_BYTES, Budget, Refused
 from nxpatch.launch.model import Launch, unread_launch
-from nxpatch.launch.sources.documents import Table, parse_json, parse_yaml, text
+from nxpatch.launch.sources.documents import Table, items, parse_json, parse_yaml, text, words
 from nxpatch.launch.words import shown, with_fences
 from nxpatch.report.errors import BadInput
 
 _COPIED = (".sh", ".py", ".yaml", ".yml", ".properties")
+_RELATIVE_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.(?:sh|py|ya?ml)\b")
 _MOST_COPIED = 100
 
 
@@ -35,7 +38,9 @@ class Inputs:
         found: dict[tuple[str, str], dict[str, list[Table]]] = {}
         for source in self.manifests:
             try:
-                documents = source.documents
+                documents = [
+                    one for held in source.documents for one in (held, *_generated(held, source))
+                ]
             except (Refused, RecursionError):
                 continue  # it is reported when its own turn comes
             for document in documents:
@@ -104,10 +109,33 @@ class Source:
             return {}
         places = {path: target + posixpath.basename(path) * target.endswith("/")}
         if os.path.isdir(local):
-            names = sorted(name for name in os.listdir(local) if name.endswith(_COPIED))
+            # Below the top of the folder, only what this file names.
+            named = [one[0] for one in _RELATIVE_PATH.finditer(self.text)][:_MOST_COPIED]
+            tails = {one.split("/", n)[-1] for one in named for n in range(4)}
+            names = sorted(one for one in tails if "/" in one.lstrip("/") and ".." not in one)
+            names = [one for one in names if os.path.isfile(f"{local}/{one}")]
+            with contextlib.suppress(OSError):
+                names += sorted(name for name in os.listdir(local) if name.endswith(_COPIED))
             places = {f"{path}/{name}": f"{target}/{name}" for name in names[:_MOST_COPIED]}
         texts = {posixpath.normpath(to): self.beside(name) for name, to in places.items()}
         return {to: found for to, found in texts.items() if found is not None}
+
+
+def _generated(document: Any, source: Source) -> Iterator[Table]:
+    """The ConfigMaps of a kustomization, each where all that goes into it is here."""
+    for entry in items(document, "configMapGenerator"):
+        data: dict[str, str | None] = {}
+        for name, equals, path in (one.partition("=") for one in words(entry, "files")):
+            data[name if equals else posixpath.basename(name)] = source.beside(path or name)
+        for path in words(entry, "envs"):
+            found = source.variables_in(path)
+            data |= {path: None} if found is None else found
+        for name, _, value in (one.partition("=") for one in words(entry, "literals")):
+            data[name] = value.strip("\"'")
+        if None not in data.values():
+            yield Table(
+                kind="ConfigMap", metadata=Table(name=text(entry, "name")), data=Table(data)
+            )
 
 
 def dotenv_variables(lines: str) -> dict[str, str] | None:

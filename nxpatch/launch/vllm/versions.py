@@ -46,6 +46,11 @@ def era_of(version: str, eras: Sequence[Era], *, optimum: bool = False) -> Era:
 def stack_of_image(container: Container, matrix: Matrix) -> Stack | None:
     """What an image's tag says of the packages in it. None where it says nothing."""
     vllm, sdk = ("".join(one.findall(container.image)[:1]) for one in (_VLLM_TAG, _SDK_TAG))
+    if not (vllm or sdk) and "vllm" in container.image:
+        # A private image, such as vllm-neuron:v0.9.1. Lower numbers may be the plugin's.
+        shipped = {one.version for release in matrix.releases for one in release.vllm}
+        named = re.findall(r"(?<![\d.])0\.\d{1,3}\.\d{1,3}", container.image.rpartition(":")[2])
+        vllm = next((one for one in named if one in shipped and numbers(one) >= (0, 7)), "")
     if container.own_vllm is not None:
         vllm, sdk = container.own_vllm, sdk if container.own_vllm else ""
     if not (vllm or sdk):

@@ -133,11 +133,10 @@ class _Project:
                 spec.files |= self.source.copied(origin, target)
         listed = items(service, "devices")
         devices = [self.expanded(text(one) or text(one, "source")) for one in listed]
-        sees_all |= "AWS_NEURON_VISIBLE_DEVICES" in spec.variables
         container = replace(spec.container, image=shown(spec.container.image), read_only=read_only)
         if "gpus" in service or "nvidia" in f"{service.get('runtime')} {service.get('deploy')}":
             container = replace(container, accelerator="other")
-        spec.container = with_devices(container, devices, sees_all=sees_all)
+        spec.container = with_devices(container, devices, spec.variables, sees_all=sees_all)
 
 
 def _as_table(value: Any) -> dict[str, Any]:

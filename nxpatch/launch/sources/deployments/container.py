@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nxpatch.launch.model import Container, Launch, unread_launch
 from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.documents import Text
-from nxpatch.launch.sources.images import started_by_image
+from nxpatch.launch.sources.images import is_optimum, started_by_image
 from nxpatch.launch.sources.shell.script import launches_in_words
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import Unknown, shown, with_fences
+from nxpatch.report.model import Finding
 
 NEURON_INSTANCE = re.compile(r"\b(?:ml\.)?((?:inf|trn)\d[a-z]?)(\.\d*xlarge)?\b")
 
@@ -20,7 +21,10 @@ _OTHER_INSTANCE = re.compile(r"(?:ml\.)?[gp]\d\w{0,4}\.\d*xlarge")
 _NEURON_IMAGE = re.compile(r"(?i)neuron|inf2|trn\d")
 _GPU_IMAGE = re.compile(r"vllm-openai|cuda|-cu\d\d|-gpu")
 _RUNS_A_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.(?:sh|py)(?!\S)|^\.?/(?!(?:usr/)?bin/)\S+$")
-_IDLES = re.compile(r"sleep inf|tail -f /dev/null|(?:^| |/)(?:ba)?sh$|pytest|bench")
+_NO_SERVER = re.compile(
+    r"sleep inf|tail -f /dev/null|(?:^| |/)(?:ba)?sh$|pytest|bench|multi-node-serving.sh worker"
+)
+_TENSOR_PARALLEL = re.compile(r"(?i)(?:vllm_)?(?:tensor.?parallel(?:ism|.?size|.?degree)|tp.?size)")
 
 
 @dataclass
@@ -35,6 +39,7 @@ class ContainerSpec:
     files: dict[str, str] = field(default_factory=dict)  # those mounted or copied into it
     cwd: str = ""
     name: str = ""
+    findings: list[Finding] = field(default_factory=list)
     line: int = 0  # of its command
     span: tuple[int, int] = (0, 0)
     script: Text | None = None  # the `|` block that holds its launch
@@ -70,7 +75,7 @@ def launches_in_container(spec: ContainerSpec, source: Source) -> list[Launch]:
     for path in (path for path in spec.files if path.endswith("/serving.properties")):
         launches = source.read_inside(path, spec.files[path], spec.variables) or launches
     if not launches and (why := _hidden_launch(spec, words)):
-        launches = [unread_launch(why, 0)]
+        launches = unread_but_for_its_size(why, spec.variables)
     return [placed(launch, spec) for launch in launches]
 
 
@@ -80,14 +85,24 @@ def placed(launch: Launch, spec: ContainerSpec) -> Launch:
     launch.span, launch.elsewhere, launch.deployed = spec.span, True, True
     launch.more_variables = launch.more_variables or spec.more_variables
     launch.container = with_accelerator(spec.container)
+    launch.optimum |= is_optimum(spec.container.image)
+    launch.findings = [*launch.findings, *spec.findings]
     return launch
+
+
+def unread_but_for_its_size(why: str, settings: Mapping[str, str]) -> list[Launch]:
+    """An unread launch, and the part of it that a setting such as TP_SIZE gives away."""
+    sizes = {value for name, value in settings.items() if _TENSOR_PARALLEL.fullmatch(name)}
+    parts = [Launch("fragment", [], ["--tensor-parallel-size", one]) for one in sizes if count(one)]
+    return [unread_launch(why, 0), *(parts if len(sizes) == 1 else ())]
 
 
 def _hidden_launch(spec: ContainerSpec, words: Sequence[str]) -> str:
     """Why a container that may well serve with vLLM shows no launch."""
     image, command = spec.container.image, shown(" ".join(words))
     signs = " ".join([image, spec.name, command, *spec.variables]).lower()
-    if "vllm" not in signs or spec.container.accelerator != "neuron" or _IDLES.search(command):
+    on_neuron = with_accelerator(spec.container).accelerator == "neuron"
+    if "vllm" not in signs or not on_neuron or _NO_SERVER.search(command):
         return ""
     if not words:
         return "" if "vllm-neuronx:" in image else "its image holds the command"
@@ -105,17 +120,16 @@ def with_accelerator(container: Container) -> Container:
 
 
 def on_instances(container: Container, names: Iterable[str]) -> Container:
-    """A container that runs on one of the instance types among these names."""
+    """A container on one of these instance types. Of several sizes, the largest counts."""
     names = list(names)
     found = [match for name in names if (match := NEURON_INSTANCE.fullmatch(name))]
     if not found:
         is_other = not container.accelerator and any(map(_OTHER_INSTANCE.fullmatch, names))
         return replace(container, accelerator="other") if is_other else container
     families = {match[1] for match in found}
-    sizes = {match[2] for match in found if match[2]}
-    instance = (
-        "".join([*families, *(sizes if len(sizes) == 1 else ())]) if len(families) == 1 else ""
-    )
+    sizes = [match[2] for match in found if match[2]]
+    largest = max(sizes, key=lambda size: (len(size), size), default="")
+    instance = families.pop() + largest if len(families) == 1 else ""
     return replace(container, instance=instance, accelerator=container.accelerator or "neuron")
 
 

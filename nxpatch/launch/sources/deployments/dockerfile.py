@@ -11,8 +11,11 @@ from dataclasses import replace
 
 from nxpatch.launch.limits import InvalidText
 from nxpatch.launch.model import Container, Launch
+from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.deployments.container import ContainerSpec, launches_in_container
+from nxpatch.launch.sources.images import FLAG_VARIABLES
 from nxpatch.launch.sources.shell.expansion import Expander
+from nxpatch.launch.sources.shell.script import files_written_by
 from nxpatch.launch.sources.shell.state import ShellState
 from nxpatch.launch.sources.shell.syntax import word_end
 from nxpatch.launch.sources.source import Source
@@ -35,7 +38,10 @@ def is_dockerfile(source: Source) -> bool:
 
 def launches_in_dockerfile(source: Source) -> list[Launch]:
     spec = built_image(source)
-    return launches_in_container(spec, source) if spec.line else []
+    if not spec.line and not any(name.startswith(FLAG_VARIABLES) for name in spec.variables):
+        return []
+    spec.line = spec.line or 1
+    return launches_in_container(spec, source)
 
 
 def built_image(source: Source, given: dict[str, str] | None = None) -> ContainerSpec:
@@ -96,6 +102,11 @@ class _Build:
             self.set_command(keyword, value, line)
         elif heredoc and (target := _WRITES.search(value)):
             spec.files[posixpath.normpath(posixpath.join(spec.cwd, target[1]))] = heredoc
+        elif keyword == "RUN" and ">" in value and LAUNCH.search(value):
+            variables = self.arguments | spec.variables
+            spec.files = files_written_by(
+                value, variables, spec.files, spec.cwd, self.source.budget
+            )
         elif keyword in ("COPY", "ADD") and "--from" not in value:
             self.copy(_exec_form(value) or [one for one in self.words(value) if one[:2] != "--"])
         if keyword == "RUN" and (install := _INSTALLS_VLLM.search(value + heredoc)):

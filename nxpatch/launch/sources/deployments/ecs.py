@@ -18,9 +18,12 @@ from nxpatch.launch.sources.documents import Table, items, table, text, within, 
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, with_fences
 
+_OF_A_DEFINITION = {"linuxParameters", "resourceRequirements", "essential", "entryPoint"}
+
 
 def is_task_definition(document: Table, source: Source) -> bool:
-    return "ontainerDefinitions" in source.text and bool(_tasks(document))
+    may_hold = "ontainerDefinitions" in source.text or _OF_A_DEFINITION & document.keys()
+    return bool(may_hold and _tasks(document))
 
 
 def launches_in_task_definition(document: Table, source: Source) -> list[Launch]:
@@ -33,6 +36,8 @@ def launches_in_task_definition(document: Table, source: Source) -> list[Launch]
 
 
 def _tasks(document: Table) -> list[Table]:
+    if _OF_A_DEFINITION & document.keys():  # one of a bare list, as Terraform takes them
+        return [Table(containerDefinitions=[document])]
     keys = {"containerDefinitions", "ContainerDefinitions"}
     return [_as_api(one) for one in within(document) if keys & table(one).keys()]
 
@@ -47,11 +52,16 @@ def _as_api(value: Any) -> Any:
 
 
 def _spec(definition: Table, task: Table) -> ContainerSpec:
+    variables = {}
+    for one in [*items(definition, "environment"), *items(definition, "secrets")]:
+        name, is_plain = text(one, "name"), isinstance(table(one).get("value"), str | int)
+        variables[name] = with_fences(text(one, "value")) if is_plain else fenced(f"${name}")
     mounts = items(definition, "mountPoints")
     read_only = {text(one, "containerPath"): text(one, "readOnly") == "true" for one in mounts}
     container = with_devices(
         Container(text(definition, "image"), read_only=read_only),
         [text(one, "hostPath") for one in items(definition, "linuxParameters", "devices")],
+        variables,
         sees_all=text(definition, "privileged") == "true",
     )
     for need in items(definition, "resourceRequirements"):
@@ -69,9 +79,7 @@ def _spec(definition: Table, task: Table) -> ContainerSpec:
         words(definition, "entryPoint") or None,
         words(definition, "command"),
     )
-    for one in [*items(definition, "environment"), *items(definition, "secrets")]:
-        name, is_plain = text(one, "name"), isinstance(table(one).get("value"), str | int)
-        spec.variables[name] = with_fences(text(one, "value")) if is_plain else fenced(f"${name}")
+    spec.variables = variables
     if items(definition, "environmentFiles"):
         spec.more_variables = not_read("the task's environment file")
     spec.place([*(spec.entrypoint or ()), *spec.command], (definition.line, definition.last_line))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from nxpatch.launch.model import Container, Launch
 from nxpatch.launch.sources.deployments.container import (
     ContainerSpec,
+    count,
     launches_in_container,
     on_instances,
     placed,
@@ -17,12 +18,14 @@ from nxpatch.launch.sources.documents import Table, items, table, text, typed_va
 from nxpatch.launch.sources.source import Source
 
 _STACK_VALUES = ("maxModelLen", "dtype", "tensorParallelSize", "maxNumSeqs", "gpuMemoryUtilization")
-_RAY_PARAMETERS = (
-    "max_model_len",
-    "max_num_batched_tokens",
-    "tensor_parallel_size",
-    "pipeline_parallel_size",
-)
+# The defaults in the chart's Ray program. It reads the batch size from MAX_NUM_SEQ, with no S.
+_OF_RAY = {
+    "max_model_len": 8192,
+    "max_num_seq": 4,
+    "max_num_batched_tokens": 8192,
+    "tensor_parallel_size": 1,
+    "pipeline_parallel_size": 1,
+}
 
 
 def image_of(values: Table) -> str:
@@ -59,16 +62,18 @@ def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
     spec.container, spec.span = container, (values.line, values.last_line)
     parameters = table(values, "modelParameters")
     spec.line = parameters.line or values.line
-    given = {"tensorParallelSize": str(2 * (container.devices or 1)), **parameters}
     model = text(values, "model") or "NousResearch/Llama-3.2-1B"
-    if framework not in ("vllm", "aibrix", ""):
-        # The chart's own program makes the engine, and takes the parameters as variables.
-        settings = {
-            _flag(key)[2:].replace("-", "_"): typed_value(one) for key, one in given.items()
-        }
-        settings = {key: one for key, one in settings.items() if key in _RAY_PARAMETERS}
+    if framework in ("ray-vllm", "triton-vllm"):
+        settings = {_flag(k)[2:].replace("-", "_"): typed_value(v) for k, v in parameters.items()}
+        if framework == "ray-vllm":
+            settings = {key: settings.get(key, default) for key, default in _OF_RAY.items()}
+            settings["max_num_seqs"] = settings.pop("max_num_seq")
         launch = Launch("engine", [], [], spec.variables, settings={"model": model, **settings})
         return [placed(launch, spec)]
+    if framework == "lws-vllm":
+        hosts = count(text(parameters, "pipelineParallelSize")) or 1
+        spec.container = replace(container, hosts=hosts)
+    given = {"tensorParallelSize": str(2 * (container.devices or 1)), **parameters}
     flags = [f"{_flag(key)} {text(value)}" for key, value in given.items()]
     spec.entrypoint = ["/bin/sh", "-c", " ".join(["vllm serve", model, *flags])]
     return launches_in_container(spec, source)

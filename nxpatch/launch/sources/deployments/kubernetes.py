@@ -17,7 +17,9 @@ from nxpatch.launch.sources.deployments.container import (
 )
 from nxpatch.launch.sources.documents import Table, items, table, text, within, words
 from nxpatch.launch.sources.source import Source
-from nxpatch.launch.words import fenced, not_read, with_fences
+from nxpatch.launch.words import fenced, not_read, shown, with_fences
+from nxpatch.report.model import Finding
+from nxpatch.report.secrets import excerpt
 
 _REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 _RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")
@@ -28,10 +30,10 @@ def is_kubernetes(document: Table, source: Source) -> bool:
 
 
 def launches_in_object(document: Table, source: Source) -> list[Launch]:
-    kind, name = text(document, "kind"), text(document, "metadata", "name")
-    if kind == "CustomResourceDefinition" or (kind in _RUNTIMES and is_used(name, source)):
-        return []
+    kind = text(document, "kind")
     manifest = Manifest(source, text(document, "metadata", "namespace"))
+    if kind in _RUNTIMES and manifest.is_chosen(document):
+        return []
     hosts = count(text(document, "spec", "leaderWorkerTemplate", "size")) or 1
     launches = []
     for container, pod in manifest.containers(document):
@@ -96,10 +98,31 @@ class Manifest:
             if "modelFormat" in table(pod, "model") or "runtime" in table(pod, "model"):
                 yield self._with_runtime(pod["model"], pod)
 
+    def _objects(self) -> list[Table]:
+        """Those in this file, and then the others."""
+        named = (places[""] for places in self.source.inputs.objects.values())
+        found = [*map(table, self.source.documents), *(one for same in named for one in same)]
+        self.source.budget.spend(len(found))
+        return found
+
+    def _runtime_of(self, model: Table) -> Table | None:
+        """The one that a predictor names, or else the first that takes its format."""
+        if name := text(model, "runtime"):
+            return next(filter(None, (self.find(kind, name) for kind in _RUNTIMES)), None)
+        for one in (one for one in self._objects() if text(one, "kind") in _RUNTIMES):
+            formats = [text(f, "name").lower() for f in items(one, "spec", "supportedModelFormats")]
+            if text(model, "modelFormat", "name").lower() in formats:
+                return one
+        return None
+
+    def is_chosen(self, runtime: Table) -> bool:
+        """Whether a predictor in the input runs on this runtime, and so is judged with it."""
+        models = filter(None, (table(one, "spec", "predictor", "model") for one in self._objects()))
+        return any(self._runtime_of(model) == runtime for model in models)
+
     def _with_runtime(self, model: Table, predictor: Table) -> tuple[Table, Table]:
         """KServe adds a predictor's arguments and variables to those of its runtime."""
-        runtimes = (self.find(kind, text(model, "runtime")) for kind in _RUNTIMES)
-        runtime = table(next(filter(None, runtimes), None), "spec")
+        runtime = table(self._runtime_of(model), "spec")
         base = table(next(iter(items(runtime, "containers")), None))
         merged = Table({"name": text(model, "runtime") or text(model, "modelFormat", "name")})
         merged.update({**base, **model})
@@ -107,9 +130,9 @@ class Manifest:
             merged[key] = items(base, key) + items(model, key)
         merged["command"] = [str(word) for word in words(merged, "command")]
         merged["args"] = [str(word) for word in words(base, "args")] + items(model, "args")
-        if not runtime:  # the arguments are only some of them
-            merged["args"] = []
-        if not text(model, "storageUri").startswith("oci:") and "storageUri" in model:
+        if not runtime and "vllm" in f"{merged['name']} {model.get('modelFormat')}".lower():
+            merged["command"] = ["vllm", "serve", fenced("its model"), fenced("its runtime")]
+        if runtime and not text(model, "storageUri").startswith("oci:") and "storageUri" in model:
             mount = Table(mountPath="/mnt/models", readOnly="true")
             merged["volumeMounts"] = [mount, *merged["volumeMounts"]]
         merged.line, merged.last_line = model.line, model.last_line
@@ -128,7 +151,9 @@ class Manifest:
         spec.place(command + arguments, (container.line, container.last_line))
         volumes = {text(one, "name"): one for one in items(pod, "volumes")}
         for mount in mounts:
-            spec.files |= self._mounted(mount, table(volumes.get(text(mount, "name")), "configMap"))
+            volume = volumes.get(text(mount, "name"))
+            for one in (volume, *items(volume, "projected", "sources")):
+                spec.files |= self._mounted(mount, table(one, "configMap"))
         return spec
 
     def _set_variables(self, spec: ContainerSpec, container: Table) -> None:
@@ -136,9 +161,10 @@ class Manifest:
         for entry in items(container, "envFrom"):
             reference = table(entry, "configMapRef") or table(entry, "secretRef")
             data = self.data(reference, secret="secretRef" in table(entry))
-            if data is None:
-                kind = "Secret" if "secretRef" in table(entry) else "ConfigMap"
-                spec.more_variables = not_read(f"the {kind} {text(reference, 'name')}")
+            if data is None and "secretRef" in table(entry):
+                spec.findings.append(_secret_not_read(text(reference, "name")))
+            elif data is None:
+                spec.more_variables = not_read(f"the ConfigMap {text(reference, 'name')}")
             variables |= {
                 text(entry, "prefix") + k: with_fences(v) for k, v in (data or {}).items()
             }
@@ -174,6 +200,11 @@ class Manifest:
         return {posixpath.normpath(f"{folder}/{name}"): one for name, one in data.items()}
 
 
+def _secret_not_read(name: str) -> Finding:
+    message = f"The Secret {excerpt(shown(name), 80)} is not read. It is taken to hold no settings."
+    return Finding("launch.not-checked", "skipped", "environment", message, not_understood=True)
+
+
 def scheduled(container: Container, resources: Table, pod: Table) -> Container:
     """The container with the devices that it requests, on the nodes that its pod selects."""
     asked = {**table(resources, "requests"), **table(resources, "limits")}
@@ -193,6 +224,7 @@ def scheduled(container: Container, resources: Table, pod: Table) -> Container:
     for term in [*within(required), *within(pod.get("nodeSelectorTerms"))]:
         if text(term, "operator") == "In":
             selected.setdefault(text(term, "key"), []).extend(words(term, "values"))
+    selected["instance"] = [text(pod, key) for key in ("instanceType", "instance_type")]
     sizes = [
         f".{size}" for key in selected if key.endswith("instance-size") for size in selected[key]
     ]

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
-from nxpatch.launch.model import Container, Launch, unread_launch
+from nxpatch.launch.model import Container, Launch
 from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.deployments.container import (
     NEURON_INSTANCE,
     ContainerSpec,
     launches_in_container,
     on_instances,
-    with_accelerator,
+    placed,
+    unread_but_for_its_size,
 )
 from nxpatch.launch.sources.deployments.helm import image_of
-from nxpatch.launch.sources.deployments.kubernetes import Manifest
+from nxpatch.launch.sources.deployments.kubernetes import Manifest, scheduled
 from nxpatch.launch.sources.documents import Table, Text, items, table, text, within, words
 from nxpatch.launch.sources.images import FLAG_VARIABLES
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, with_fences
 
 _SETTING = re.compile(r"(?i)(?:tensor.?parallel|tp.?size|max.?model.?len|max.?num.?seqs)")
+_JSON_SETTING = re.compile(r'"tensor_parallel_size" *:')
+_RESOURCE = re.compile(r"aws.amazon.com/neuron\w*|nvidia.com/gpu")
 _PROSE = ("description", "Description", "name", "summary", "title", "help", "annotations")
 
 
@@ -33,12 +35,32 @@ def launches_in_other(document: Table, source: Source) -> list[Launch]:
     launches = launches or launches_in_texts(document, source)
     if launches:
         return launches
-    for one in tables:
-        image = with_accelerator(Container(image_of(one)))
-        if "vllm" in image.image and any(_SETTING.match(key) for t in tables for key in t):
-            why = "these are the values of a chart that lint does not know"
-            launches.append(replace(unread_launch(why, one.line), container=image))
-    return list({launch.container.image: launch for launch in launches}.values())
+    pairs = [pair for one in tables for pair in one.items()]
+    lines = [one for one in within(document) if isinstance(one, Text)]
+    settings = {key: text(value) for key, value in pairs if _SETTING.match(key)}
+    settings |= {text(one, "name"): text(one, "value") for one in tables if "value" in one}
+    is_set = any(map(_SETTING.match, settings)) or any(map(_JSON_SETTING.search, lines))
+    if not is_set or not any("vllm" in one.lower() for one in (*lines, *dict(pairs))):
+        return []
+    images = [image_of(one) for one in tables if "vllm" in image_of(one)]
+    spec = ContainerSpec(_hardware(Container(images[0] if images else ""), document))
+    spec.place([], (document.line, document.last_line))
+    why = "these are the settings of a chart or tool that lint does not know"
+    return [placed(launch, spec) for launch in unread_but_for_its_size(why, settings)]
+
+
+def _hardware(container: Container, document: Table) -> Container:
+    """The devices and the instance that the document names, where it names only one of each."""
+    held = list(within(document))
+    requests = [
+        Table({key: str(value)})
+        for one in held
+        for key, value in table(one).items()
+        if _RESOURCE.fullmatch(key)
+    ]
+    if requests and all(one == requests[0] for one in requests):
+        container = scheduled(container, Table(limits=requests[0]), Table())
+    return on_instances(container, [one for one in held if isinstance(one, str)])
 
 
 def _containers(values: Table, document: Table, source: Source) -> Iterator[ContainerSpec]:
@@ -54,9 +76,10 @@ def _containers(values: Table, document: Table, source: Source) -> Iterator[Cont
         yield spec
         return
     command = words(values, "command") or words(values, "image", "command")
-    if image and (command or items(values, "args")):
+    if image and (command or items(values, "args")) and "source" not in values:
         container = Table({"resources": document.get("resources"), **values, "image": image})
         container["command"] = command
+        container["env"] = values.get("env") or table(values, "image").get("env")
         container["args"] = words(values, "args") + words(values, "extraArgs")
         container.line, container.last_line = values.line, values.last_line
         yield Manifest(source).spec(container, Table({**document, **values}))
@@ -65,6 +88,8 @@ def _containers(values: Table, document: Table, source: Source) -> Iterator[Cont
 def launches_in_texts(document: Table, source: Source) -> list[Launch]:
     """In any text that is a script or a program. What the file does with it is not known."""
     launches: list[Launch] = []
+    images = {image_of(one) for one in within(document) if "image" in table(one)}
+    hardware = _hardware(Container(images.pop() if len(images) == 1 else ""), document)
     pairs = [pair for one in within(document) for pair in table(one).items()]
     for key, value in ((key, one) for key, held in pairs for one in (held, *items(held))):
         is_program = key.endswith((".py", ".properties"))
@@ -74,5 +99,7 @@ def launches_in_texts(document: Table, source: Source) -> list[Launch]:
             launch.move(value.line, value.line + value.count("\n"), by_line=value.by_line)
             launch.more_variables = not_read("what sets the variables of this script")
             launch.elsewhere = launch.deployed = True
+            if launch.container == Container():
+                launch.container = hardware
             launches += [launch] if launch.arguments or launch.settings or launch.unread else []
     return launches

@@ -7,8 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from nxpatch.launch.limits import Refused
-from nxpatch.launch.model import Container, Launch, unread_launch
-from nxpatch.launch.sources.deployments.container import ContainerSpec, count, placed
+from nxpatch.launch.model import Container, Launch
+from nxpatch.launch.sources.deployments.container import (
+    ContainerSpec,
+    count,
+    launches_in_container,
+    placed,
+    unread_but_for_its_size,
+)
 from nxpatch.launch.sources.deployments.kubernetes import Manifest, launches_in_object
 from nxpatch.launch.sources.documents import (
     Table,
@@ -28,11 +34,18 @@ def is_ray(document: Table, source: Source) -> bool:
     return text(document, "kind") in ("RayService", "RayCluster", "RayJob")
 
 
+def is_serve_config(document: Table, source: Source) -> bool:
+    """What `serve deploy` takes."""
+    return any("import_path" in table(one) for one in items(document, "applications"))
+
+
+def launches_in_serve_config(document: Table, source: Source) -> list[Launch]:
+    return _in_applications([document], 1, ContainerSpec(Container()), source)
+
+
 def launches_in_ray(document: Table, source: Source) -> list[Launch]:
     launches = [one for one in launches_in_object(document, source) if not one.unread]
-    config = table(document, "spec").get("serveConfigV2")
-    if not isinstance(config, Text):
-        return launches
+    config, job = (table(document, "spec").get(key) for key in ("serveConfigV2", "entrypoint"))
     manifest = Manifest(source, text(document, "metadata", "namespace"))
     specs = [manifest.spec(*one) for one in manifest.containers(document)]
     specs.sort(key=lambda spec: (bool(spec.container.accelerator), bool(spec.container.devices)))
@@ -41,13 +54,26 @@ def launches_in_ray(document: Table, source: Source) -> list[Launch]:
     worker.files = {path: one for spec in specs for path, one in spec.files.items()}
     if len({(one.container.devices, one.container.instance) for one in neuron}) > 1:
         worker.container = replace(worker.container, devices=None, cores=None, instance="")
-    try:
-        applications = [one for found in parse_yaml(config) for one in items(found, "applications")]
-    except Refused as error:
-        error.line += config.line - 1
-        raise
-    for application in map(table, applications):
-        span = config.line + application.line - 1, config.line + application.last_line - 1
+    if isinstance(job, Text):
+        spec = replace(worker, entrypoint=["sh", "-c", job], command=[])
+        spec.place([job], (document.line, document.last_line))
+        launches += launches_in_container(spec, source)
+    if isinstance(config, Text):
+        try:
+            launches += _in_applications(parse_yaml(config), config.line, worker, source)
+        except Refused as error:
+            error.line += config.line - 1
+            raise
+    return launches
+
+
+def _in_applications(
+    configs: list[Any], line: int, worker: ContainerSpec, source: Source
+) -> list[Launch]:
+    """`line` is that of the file on which the configs start."""
+    launches = []
+    for application in (table(one) for config in configs for one in items(config, "applications")):
+        span = line + application.line - 1, line + application.last_line - 1
         spec = replace(worker, line=span[0], span=span, script=None)
         launches += [placed(one, spec) for one in _launches(application, spec, source)]
     return launches
@@ -71,9 +97,14 @@ def _launches(application: Table, spec: ContainerSpec, source: Source) -> list[L
         f"{module.replace('.', '/')}.py"
     )
     if code is not None:
-        return source.read_inside(name, code, spec.variables)
-    is_vllm = "vllm" in f"{module} {spec.container.image} {text(application, 'name')}".lower()
-    return [unread_launch(f"the module {module} is not in the input", 0)] if is_vllm else []
+        found = source.read_inside(name, code, spec.variables)
+        return [replace(launch, scripts=(code,)) for launch in found]
+    signs = [module, spec.container.image, text(application, "name"), *spec.variables]
+    if "vllm" not in " ".join(signs).lower():
+        return []
+    arguments = {name: text(value) for name, value in table(application, "args").items()}
+    why = f"the module {module} is not in the input"
+    return unread_but_for_its_size(why, spec.variables | arguments)
 
 
 def _engine(config: Table, spec: ContainerSpec) -> Launch:

@@ -10,20 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nxpatch.launch.limits import MAX_BYTES, Budget
 from nxpatch.launch.sources.python import values
+from nxpatch.launch.sources.python.expressions import (
+    ENVIRONMENT,
+    Definition,
+    Evaluator,
+    Function,
+    unknown,
+)
 from nxpatch.launch.sources.python.values import Imported, NotKnown, as_text, is_unknown
 from nxpatch.launch.words import FENCE, fenced
-from nxpatch.report.secrets import excerpt
-
-ENVIRONMENT = "os.environ"
 
 _CHANGERS = ("append", "extend", "update", "setdefault", "pop", "insert", "remove", "clear")
-_FAILURES = (NotKnown, TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 _DEEPEST_CALL = 6
-
-Definition = ast.FunctionDef | ast.AsyncFunctionDef
-Frames = tuple[tuple[int, frozenset[str]], ...]  # each open function's id and local names
+_MOST_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -37,24 +37,14 @@ class Call:
     span: tuple[int, int]
 
 
-@dataclass(eq=False)
-class _Function:
-    node: Definition
-    frames: Frames
-    is_method: bool = False
-    called: bool = False
-
-
 @dataclass
-class Interpreter:
-    """The names that a program has set so far. Hands each outside call to `on_call`."""
+class Interpreter(Evaluator):
+    """Follows statements and the program's own calls. Hands each outside call to `on_call`."""
 
     on_call: Callable[[Call], None]
-    names: dict[str, Any]
     argv: Sequence[str]
-    budget: Budget
-    frames: Frames = ()
-    functions: list[_Function] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    classes: dict[str, bool] = field(default_factory=dict)  # whether each is only its fields
     returns: list[list[Any]] = field(default_factory=list)  # for each open call
 
     def finish(self) -> None:
@@ -98,17 +88,23 @@ class Interpreter:
             )
 
     def _run_FunctionDef(self, node: Definition) -> None:
-        self.functions.append(_Function(node, self.frames))
+        self.functions.append(Function(node, self.frames))
         self.names[self._key(node.name)] = self.functions[-1]
 
     def _run_ClassDef(self, node: ast.ClassDef) -> None:
         """A class stands for its __init__, and all instances share the attributes of `self`."""
-        self.names[self._key(node.name)] = fenced(node.name)
+        self.names[self._key(node.name)] = Imported(node.name)
         for member in node.body:
+            if isinstance(member, ast.Assign | ast.AnnAssign) and member.value:
+                target = member.targets[0] if isinstance(member, ast.Assign) else member.target
+                self.names[f"{node.name}.{ast.unparse(target)}"] = self.value(member.value)
             if isinstance(member, Definition):
-                self.functions.append(_Function(member, self.frames, is_method=True))
+                self.functions.append(Function(member, self.frames, is_method=True))
                 name = self._key(node.name) if member.name == "__init__" else f"self.{member.name}"
                 self.names[name] = self.functions[-1]
+        is_dataclass = any("dataclass" in ast.unparse(one) for one in node.decorator_list)
+        has_methods = any(isinstance(member, Definition) for member in node.body)
+        self.classes[node.name] = is_dataclass and not (node.bases or has_methods)
 
     def _run_Assign(self, node: ast.Assign) -> None:
         value = self.value(node.value)
@@ -124,7 +120,7 @@ class Interpreter:
 
     def _run_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
-            self._assign(target, _unknown(target))
+            self._assign(target, unknown(target))
 
     def _run_Return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
@@ -145,7 +141,7 @@ class Interpreter:
         for item in node.items:
             self.value(item.context_expr)
             if item.optional_vars:
-                self._assign(item.optional_vars, _unknown(item.optional_vars))
+                self._assign(item.optional_vars, unknown(item.optional_vars))
         self.run(node.body)
 
     def _run_Try(self, node: ast.Try) -> None:
@@ -156,7 +152,12 @@ class Interpreter:
 
     def _run_For(self, node: ast.For | ast.While) -> None:
         """What a later round may have changed is unknown in the first."""
-        self.value(node.test if isinstance(node, ast.While) else node.iter)
+        items = self.value(node.test if isinstance(node, ast.While) else node.iter)
+        if not isinstance(node, ast.While) and _is_plain_loop(node, items):
+            for item in items:
+                self._assign(node.target, item)
+                self.run(node.body)
+            return self.run(node.orelse)
         for inner in ast.walk(node):
             self.budget.spend(4)
             if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
@@ -166,7 +167,7 @@ class Interpreter:
                     values.either(old, old, "") if isinstance(old, list) else fenced(inner.id),
                 )
         self._run_one_of([node.body, []])
-        self.run(node.orelse)
+        return self.run(node.orelse)
 
     _run_While = _run_For
 
@@ -188,154 +189,17 @@ class Interpreter:
                     merged[key] = values.either(merged[key], value, key.rpartition(":")[2])
         return merged
 
-    def _key(self, name: str) -> str:
-        return next((f"{id}:{name}" for id, own in reversed(self.frames) if name in own), name)
-
-    def _assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Subscript):
-            owner, key = self.value(target.value), self.value(target.slice)
-            known = isinstance(owner, dict) and isinstance(key, str | int)
-            self._assign(target.value, {**owner, key: value} if known else _unknown(target.value))
-        elif isinstance(target, ast.Tuple | ast.List):
-            fits = isinstance(value, list) and len(value) == len(target.elts)
-            for index, one in enumerate(target.elts):
-                self._assign(one, value[index] if fits else _unknown(one))
-        elif key := self._place(target):
-            self.names[key] = value
-
-    def _place(self, node: ast.expr) -> str:
-        """The key in `names` of a name or an attribute."""
-        if isinstance(node, ast.Name):
-            is_environment = self.names.get(self._key(node.id)) == Imported(ENVIRONMENT)
-            return ENVIRONMENT if is_environment else self._key(node.id)
-        if not isinstance(node, ast.Attribute) or not (place := self._place(node.value)):
-            return ""
-        owner = self.names.get(place)
-        return f"{owner.name if isinstance(owner, Imported) else place}.{node.attr}"
-
-    def value(self, node: ast.expr) -> Any:
-        try:
-            value = getattr(self, f"_value_of_{type(node).__name__}", self._value_of_other)(node)
-        except _FAILURES:
-            return _unknown(node)
-        size = values.size_of(value)
-        self.budget.spend(size if isinstance(value, list | dict) else size // 8)
-        return value if size <= MAX_BYTES else _unknown(node)
-
-    def _value_of_other(self, node: ast.expr) -> Any:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.expr):
-                self.value(child)
-        raise NotKnown
-
-    def _value_of_Constant(self, node: ast.Constant) -> Any:
-        if is_unknown(node.value) and not isinstance(node.value, str):
-            raise NotKnown
-        if isinstance(node.value, int) and abs(node.value) > 1e30:
-            raise NotKnown
-        return node.value.replace(FENCE, "") if isinstance(node.value, str) else node.value
-
-    def _value_of_Name(self, node: ast.Name) -> Any:
-        return self.names.get(self._place(node), Imported(node.id))
-
-    def _value_of_Attribute(self, node: ast.Attribute) -> Any:
-        if (place := self._place(node)) in self.names:
-            return self.names[place]
-        owner = self.value(node.value)
-        if isinstance(owner, Imported):
-            name = f"{owner.name}.{node.attr}"
-            return self.names.get(name, Imported(name))
-        if isinstance(owner, _Function) and node.attr in ("bind", "remote"):  # as Ray calls it
-            return owner
-        raise NotKnown
-
-    def _value_of_Await(self, node: ast.Await) -> Any:
-        return self.value(node.value)
-
-    def _value_of_List(self, node: ast.List | ast.Tuple) -> list[Any]:
-        return self._spread(node.elts)
-
-    _value_of_Tuple = _value_of_List
-
-    def _spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        found: list[Any] = []
-        for node in nodes:
-            value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            found += value if isinstance(node, ast.Starred) and isinstance(value, list) else [value]
-        return found
-
-    def _value_of_Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        found: dict[Any, Any] = {}
-        for key, inner in zip(node.keys, node.values, strict=True):
-            value = self.value(inner)
-            if key is not None:
-                found[values.plain(self.value(key))] = value
-            else:
-                found |= value if isinstance(value, dict) else {_unknown(inner): None}
-        return found
-
-    def _value_of_JoinedStr(self, node: ast.JoinedStr) -> str:
-        return "".join(as_text(self.value(part)) for part in node.values)
-
-    def _value_of_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        value = self.value(node.value)
-        if node.format_spec or node.conversion not in (-1, ord("s")):
-            raise NotKnown
-        return value
-
-    def _value_of_BinOp(self, node: ast.BinOp) -> Any:
-        return values.calculated(node.op, self.value(node.left), self.value(node.right))
-
-    def _value_of_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        value = self.value(node.operand)
-        if is_unknown(value) or not isinstance(node.op, ast.USub | ast.Not):
-            raise NotKnown
-        return -value if isinstance(node.op, ast.USub) else not value
-
-    def _value_of_BoolOp(self, node: ast.BoolOp) -> Any:
-        for value in [self.value(one) for one in node.values]:
-            if is_unknown(value):
-                raise NotKnown
-            if bool(value) == isinstance(node.op, ast.Or):
-                break
-        return value
-
-    def _value_of_Compare(self, node: ast.Compare) -> Any:
-        left, right, *_ = [self.value(one) for one in (node.left, *node.comparators)]
-        scalars = not any(is_unknown(one) or isinstance(one, list | dict) for one in (left, right))
-        if (
-            not scalars
-            or node.ops[1:]
-            or not isinstance(node.ops[0], ast.Eq | ast.NotEq | ast.Is | ast.IsNot)
-        ):
-            raise NotKnown
-        return (left == right) == isinstance(node.ops[0], ast.Eq | ast.Is)
-
-    def _value_of_IfExp(self, node: ast.IfExp) -> Any:
-        test, yes, no = self.value(node.test), self.value(node.body), self.value(node.orelse)
-        return values.either(yes, no, _source_of(node)) if is_unknown(test) else yes if test else no
-
-    def _value_of_NamedExpr(self, node: ast.NamedExpr) -> Any:
-        self._assign(node.target, value := self.value(node.value))
-        return value
-
-    def _value_of_Subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.value(node.value), self.value(node.slice)
-        if is_unknown(key) or not isinstance(owner, list | dict):
-            raise NotKnown
-        return owner[key]
-
     def _value_of_Call(self, node: ast.Call) -> Any:
         arguments, keywords = self._spread(node.args), dict[str, Any]()
         for keyword in node.keywords:
             value = self.value(keyword.value)
-            spread = value if isinstance(value, dict) else {_unknown(keyword.value): None}
+            spread = value if isinstance(value, dict) else {unknown(keyword.value): None}
             keywords |= (
                 {keyword.arg: value} if keyword.arg else {str(k): v for k, v in spread.items()}
             )
         method = node.func.attr if isinstance(node.func, ast.Attribute) else ""
         callee = self.names.get(self._place(node.func))
-        if isinstance(node.func, ast.Attribute) and not isinstance(callee, _Function):
+        if isinstance(node.func, ast.Attribute) and not isinstance(callee, Function):
             callee = self.value(node.func.value)
             if isinstance(callee, list | dict) or (
                 isinstance(callee, str) and not callee.startswith(FENCE)
@@ -343,9 +207,9 @@ class Interpreter:
                 return self._call_method(node.func, callee, arguments, keywords)
             if method == "options":  # Ray's
                 return callee
-        elif not isinstance(callee, _Function):
+        elif not isinstance(callee, Function):
             callee = self.value(node.func)
-        if isinstance(callee, _Function):
+        if isinstance(callee, Function):
             return self._call_own(callee, node, arguments, keywords)
         name = ".".join(
             filter(None, [callee.name if isinstance(callee, Imported) else "?", method])
@@ -365,7 +229,7 @@ class Interpreter:
             return self._variable(*arguments, **keywords)
         if method.attr not in _CHANGERS or isinstance(owner, str):
             return values.method_result(owner, method.attr, arguments, keywords)
-        self._assign(method.value, _unknown(method.value))
+        self._assign(method.value, unknown(method.value))
         self._assign(method.value, values.changed(owner, method.attr, arguments, keywords))
         raise NotKnown
 
@@ -379,6 +243,8 @@ class Interpreter:
             return self._variable(*call.arguments, **call.keywords)
         if call.name in values.FUNCTIONS:
             return values.FUNCTIONS[call.name](*call.arguments, **call.keywords)
+        if call.name in self.classes:
+            return self._instance(call)
         if call.name.endswith("load_dotenv"):
             self.names[ENVIRONMENT] = self._environment | {fenced("the .env file"): None}
         if call.name.endswith(".add_argument"):
@@ -387,6 +253,16 @@ class Interpreter:
             return Imported("args")
         self.on_call(call)
         raise NotKnown
+
+    def _instance(self, call: Call) -> Imported:
+        """Of a dataclass: its defaults, under the keywords."""
+        if not self.classes[call.name] or call.arguments or any(map(is_unknown, call.keywords)):
+            raise NotKnown
+        self.budget.spend(len(self.names))
+        name, start = f"{call.name}#{len(self.names)}", f"{call.name}."
+        own = {k.removeprefix(start): v for k, v in self.names.items() if k.startswith(start)}
+        self.names |= {f"{name}.{key}": value for key, value in (own | call.keywords).items()}
+        return Imported(name)
 
     def _add_argument(self, call: Call) -> None:
         """An option of argparse has its default, unless the program is run with it."""
@@ -403,7 +279,7 @@ class Interpreter:
         self.names[f"args.{name}"] = value
 
     def _call_own(
-        self, function: _Function, node: ast.Call, arguments: list[Any], keywords: dict[str, Any]
+        self, function: Function, node: ast.Call, arguments: list[Any], keywords: dict[str, Any]
     ) -> Any:
         """A list or dict that the function changes is changed for its caller too."""
         result = self._call_function(function, arguments, keywords)
@@ -422,7 +298,7 @@ class Interpreter:
         return result
 
     def _call_function(
-        self, function: _Function, arguments: list[Any], keywords: dict[str, Any]
+        self, function: Function, arguments: list[Any], keywords: dict[str, Any]
     ) -> Any:
         if len(self.returns) > _DEEPEST_CALL or any(id(function) == at for at, _ in self.frames):
             return fenced(function.node.name)
@@ -452,7 +328,7 @@ class Interpreter:
         return results.get(function.node.name, fenced(function.node.name))
 
     def _bound(
-        self, function: _Function, arguments: list[Any], keywords: dict[str, Any]
+        self, function: Function, arguments: list[Any], keywords: dict[str, Any]
     ) -> dict[str, Any]:
         signature = function.node.args
         by_position = [one.arg for one in (*signature.posonlyargs, *signature.args)]
@@ -471,13 +347,9 @@ class Interpreter:
         return bound | ({signature.kwarg.arg: extra} if signature.kwarg else {})
 
 
-def _source_of(node: ast.expr) -> str:
-    """A short name for an expression."""
-    while isinstance(node, ast.Call | ast.Subscript):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    name = getattr(node, "id", "") or getattr(node, "attr", "")
-    return excerpt(name, 60) if len(name) > 60 else name or "an expression"
-
-
-def _unknown(node: ast.expr) -> str:
-    return fenced(_source_of(node))
+def _is_plain_loop(node: ast.For, items: Any) -> bool:
+    """Whether it goes once through each of a few known items."""
+    if not isinstance(items, list) or len(items) > _MOST_ROUNDS or any(map(is_unknown, items)):
+        return False
+    ways_out = ast.Break | ast.Continue | ast.Return | ast.For | ast.While
+    return not any(isinstance(one, ways_out) for step in node.body for one in ast.walk(step))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,12 +12,13 @@ from nxpatch.launch.limits import MAX_BYTES, InvalidText, OverLimit
 from nxpatch.launch.model import Launch, unread_launch
 from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.documents import items, table, text
-from nxpatch.launch.sources.python.interpreter import ENVIRONMENT
+from nxpatch.launch.sources.python.expressions import ENVIRONMENT
 from nxpatch.launch.sources.python.program import Program, parse_python
 from nxpatch.launch.sources.python.values import plain
 from nxpatch.launch.sources.source import Source
 
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w+ *= *)?([!%])(?=[\w./ $({])((?:[^\n\\]|\\[\s\S])*)")
+_HELP = re.compile(r"(?m)^[\w.]{1,200}\?\??$")
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)")
 _PYTHON_IN_SHELL = re.compile(r"(?<![{$])\{([A-Za-z_][\w.]*)\}|\$([A-Za-z_]\w*)")
 _ABOUT_VLLM = re.compile(rf"{LAUNCH.pattern}|LLM\(|EngineArgs\(|SM_ON_")
@@ -60,10 +62,16 @@ def _run_cell(program: Program, cell: str, lines: list[int]) -> None:
         _in_shell(program, body, lines)
     elif magic and magic[1] == "writefile":
         name = magic[2].split()[-1] if magic[2].split() else ""
+        name = posixpath.normpath(name)
+        program.files[name] = body
         if re.search("(?i)vllm", body):
+            count = len(program.launches)
             _add(program, program.source.read_inside(name, body, {}), lines)
+            program.written[body] = program.launches[count:]
+            del program.launches[count:]
     else:
         known = {*program.interpreter.names, *re.findall(r"(?m)^[ \t]*(\w+) *=", body)}
+        body = _HELP.sub("", body)
         module = parse_python(_MAGIC.sub(lambda match: _as_python(match, known), body))
         for node in ast.walk(module):
             for name in ("lineno", "end_lineno"):

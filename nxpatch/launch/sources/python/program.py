@@ -15,16 +15,19 @@ from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.deployments.container import on_instances, with_accelerator
 from nxpatch.launch.sources.documents import within
 from nxpatch.launch.sources.images import FLAG_VARIABLES, started_by_image
-from nxpatch.launch.sources.python.interpreter import ENVIRONMENT, Call, Interpreter
+from nxpatch.launch.sources.python.expressions import ENVIRONMENT
+from nxpatch.launch.sources.python.interpreter import Call, Interpreter
 from nxpatch.launch.sources.python.values import plain
 from nxpatch.launch.sources.shell.script import launches_in_words
 from nxpatch.launch.sources.source import Source
-from nxpatch.launch.words import FENCE, Unknown, not_read, shown
+from nxpatch.launch.words import FENCE, Unknown, fenced, not_read, shown
 
 _IMPORTS = re.compile(
     r"(?m)^(?:from (?:vllm|sagemaker)[\w.]* import|import (?:vllm|os|sagemaker)\b)"
 )
 _ENGINE = re.compile(r"(?:vllm(?:\.\w+)*\.)?(?:LLM|(?:Async)?EngineArgs)")
+_OF_ENGINE_ARGS = ([fenced("asdict")], [fenced("vars")])
+_OF_LANGCHAIN = ("model", "tensor_parallel_size", "trust_remote_code", "dtype", "download_dir")
 _RUNS = re.compile(
     r"subprocess\.\w+|os\.(?:system|popen|exec\w+)|asyncio\.create_subprocess_\w+|\?\.system"
 )
@@ -67,9 +70,11 @@ class Program:
         self.source = source
         self.launches: list[Launch] = []
         self.endpoints: list[Launch] = []  # SageMaker's, whose instance is named apart from them
+        self.files: dict[str, str] = {}  # those that a notebook has written
+        self.written: dict[str, list[Launch]] = {}  # the launches in each, by its text
         self.mentions: list[int] = []  # the lines of strings that look like a launch
         names = {ENVIRONMENT: dict(source.variables)}
-        self.interpreter = Interpreter(self._on_call, names, source.arguments, source.budget)
+        self.interpreter = Interpreter(names, source.budget, self._on_call, source.arguments)
 
     def run(self, module: ast.Module) -> None:
         self.interpreter.run(module.body)
@@ -78,11 +83,14 @@ class Program:
     def finish(self) -> list[Launch]:
         self.interpreter.finish()
         code = re.sub(r"(?m)#.*", "", self.source.text)
+        run = {text for launch in self.launches for text in launch.scripts}
+        found = [one for text, held in self.written.items() if text not in run for one in held]
+        found += self.launches + self.endpoints
+        for launch in found:
+            if launch.deployed and not launch.container.instance:
+                launch.container = on_instances(launch.container, _INSTANCE.findall(code))
         for launch in self.endpoints:
-            launch.container = with_accelerator(
-                on_instances(launch.container, _INSTANCE.findall(code))
-            )
-        found = self.launches + self.endpoints
+            launch.container = with_accelerator(launch.container)
         if not found and self.mentions:
             return [unread_launch("it is not clear how this command is run", self.mentions[0])]
         return [one for index, one in enumerate(found) if one not in found[:index]]
@@ -96,14 +104,27 @@ class Program:
         variables, more = _variables(environment)
         source = self.source
         return launches_in_words(
-            words, variables, source.read_inside, more_variables=more, budget=source.budget
+            words,
+            variables,
+            source.read_inside,
+            files=self.files,
+            more_variables=more,
+            budget=source.budget,
         )
 
     def _on_call(self, call: Call) -> None:
         keywords = plain(call.keywords)
         if _ENGINE.fullmatch(call.name) and ("." in call.name or "vllm" in self.source.text):
             model = {"model": plain(call.arguments[0])} if call.arguments else {}
-            self.add([_engine(model | keywords, call)], call.span)
+            # LLM(**asdict(arguments)) starts the engine that EngineArgs has described.
+            if model or not self.launches or list(keywords) not in _OF_ENGINE_ARGS:
+                self.add([_engine(model | keywords, call)], call.span)
+        elif call.name.startswith("langchain") and call.name.endswith(".VLLM"):
+            more = keywords.get("vllm_kwargs", {})
+            own = {key: keywords[key] for key in _OF_LANGCHAIN if key in keywords}
+            more = more if isinstance(more, dict) else {str(more): None}
+            own |= {key: None for key in keywords if FENCE in key}
+            self.add([_engine(own | more, call)], call.span)
         elif call.name.endswith("LLMConfig") and isinstance(keywords.get("engine_kwargs"), dict):
             loading = keywords.get("model_loading_config")
             name = (

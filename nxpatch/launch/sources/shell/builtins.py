@@ -151,6 +151,10 @@ def write_files(
         outputs += [(">>" if "-a" in words else ">", to) for to in words[1:] if to[:1] != "-"]
     elif words[:1] == ["echo"] and not "".join(words[1:2]).startswith("-"):
         text = " ".join(words[1:]) + "\n"
+    elif words[:2] in (["printf", r"%s\n"], ["printf", "%s\n"]):
+        text = "".join(f"{word}\n" for word in words[2:])
+    elif words[:1] == ["printf"] and len(words) == 2 and not re.search(r"%|\\[^n]", words[1]):
+        text = words[1].replace(r"\n", "\n")
     elif words != ["cat"]:
         text = None
     paths = [(how, state.path(to)) for how, to in outputs if not to.startswith("/dev/")]

@@ -1,0 +1,89 @@
+"""Finds the script or program that a command hands to another interpreter."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nxpatch.launch.model import Launch
+from nxpatch.launch.sources.command import LAUNCH, wrapped
+from nxpatch.launch.sources.images import FLAG_VARIABLES
+from nxpatch.launch.sources.shell.state import ShellState
+from nxpatch.launch.words import ASSIGNMENT, fenced
+
+_SHELLS = ("bash", "sh", "zsh", "dash", "ash")
+_TAKE_A_SCRIPT = (*_SHELLS, "su", "runuser", "ssh")
+_RUN_THE_NEXT_WORD = ("", "exec", "nohup", "sudo", "env", "tini", "dumb-init", *_SHELLS)
+_PYTHON = re.compile(r"python[\d.]*")
+_COMMAND_OPTION = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command")
+_MOST_WRAPPERS = 400
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Code that a command has another interpreter run."""
+
+    text: str
+    wrappers: Launch  # the environment and the container that they give it
+    arguments: list[str] | None = None  # None where they are not known
+    name: str = ""  # of its file; the suffix tells the language
+
+    @property
+    def is_shell(self) -> bool:
+        first = self.text.partition("\n")[0]
+        return not (self.name.endswith((".py", ".json")) or re.match("#!.*python", first))
+
+
+def find_handover(
+    words: list[str], text: str | None, exported: Mapping[str, str], state: ShellState
+) -> Handover | None:
+    """`text` is the command's standard input."""
+
+    def wrappers(count: int, variables: Mapping[str, str] = exported) -> Launch:
+        return wrapped("fragment", words[:count], [], variables)
+
+    programs = [posixpath.basename(word) for word in words]
+    for index, word in enumerate(words[:_MOST_WRAPPERS]):
+        before, rest = programs[:index], words[index + 1 :]
+        if index and _COMMAND_OPTION.fullmatch(words[index - 1]):
+            if _PYTHON.fullmatch(_last_program(before)):
+                return Handover(word, wrappers(index), rest, "its program.py")
+            if any(name in _TAKE_A_SCRIPT for name in before):
+                return Handover(word, wrappers(index), rest[1:])
+        if _is_run(before) and (path := _known_file(word, before, state)):
+            return Handover(str(state.files[path]), wrappers(index), rest, path)
+        if word.startswith("{") and any(f'"{start}' in word for start in FLAG_VARIABLES):
+            return Handover(word, wrappers(0, {}), [], "its argument.json")  # for `aws sagemaker`
+        is_command = " -" in word and LAUNCH.search(word)
+        if index and is_command and not ASSIGNMENT.fullmatch(word.split()[-1]):
+            # Such as tmux or sbatch, which may or may not pass a variable on.
+            doubtful = {name: fenced(f"${name}") for name in exported}
+            return Handover(re.sub(r"^--[\w-]+=", "", word), wrappers(index, doubtful))
+    if text and any(name in _TAKE_A_SCRIPT for name in programs):
+        return Handover(text, wrappers(len(words)))
+    if text and any(map(_PYTHON.fullmatch, programs)):
+        return Handover(text, wrappers(len(words)), [], "its program.py")
+    return None
+
+
+def _last_program(words: list[str]) -> str:
+    programs = (one for one in reversed(words) if one[:1] != "-" and not ASSIGNMENT.fullmatch(one))
+    return next(programs, "")
+
+
+def _is_run(before: list[str]) -> bool:
+    """Whether the word after these is a program, or a script for one."""
+    last = _last_program(before)
+    return last in _RUN_THE_NEXT_WORD or bool(_PYTHON.fullmatch(last))
+
+
+def _known_file(word: str, before: list[str], state: ShellState) -> str:
+    """The path of the file that the word runs, if its text is known."""
+    paths = [state.path(word)]
+    if before[-1:] == ["-m"]:
+        paths = [state.path(f"{word.replace('.', '/')}.py")]
+    elif "/" not in word:
+        paths += [f"/usr/local/bin/{word}", f"/usr/bin/{word}"]
+    return next((path for path in paths if isinstance(state.files.get(path), str)), "")
