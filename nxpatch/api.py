@@ -6,6 +6,7 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 
 from nxpatch.commands.apply import apply
 from nxpatch.commands.check import check as _check
+from nxpatch.commands.lint import lint as _lint
 from nxpatch.commands.rebase import rebase
 from nxpatch.commands.rehearse import rehearse as _rehearse
 from nxpatch.commands.revert import revert
@@ -22,6 +23,7 @@ from nxpatch.report.sarif import render_sarif
 from nxpatch.report.text import render_text
 
 check = _with_defaults("check", _check)
+lint = _with_defaults("lint", _lint)
 rehearse = _with_defaults("rehearse", _rehearse)
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "Report",
     "apply",
     "check",
+    "lint",
     "rebase",
     "rehearse",
     "render_github",

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nxpatch import api
 from nxpatch.cli.main import build_parser, main
 from nxpatch.commands.lint import lint
 from tests.support.deployments import (
@@ -147,6 +148,14 @@ def test_a_launch_made_of_several_files_is_judged_once(tmp_path, files):
     assert errors(wrong) == {(next(iter(files)), TP)}
 
 
+def test_the_api_lints_with_the_projects_defaults(tmp_path, monkeypatch):
+    project = 'format = 1\ninstance = "inf2.8xlarge"'
+    monkeypatch.chdir(write(tmp_path, {"Dockerfile": PARTIAL["Dockerfile"]}, tp=8))
+    assert api.lint(paths=["."]).exit_code == 0
+    (tmp_path / "nxpatch.toml").write_text(project)
+    assert errors(api.lint(paths=["."])) == {("Dockerfile", TP)}
+
+
 def test_a_secret_that_is_not_here_fails_strict(tmp_path):
     report = lint(paths=[write(tmp_path, {"a.yaml": COMPLETE["secret.yaml"]})])
     (doubt,) = [one for one in report.findings if one.not_understood]
@@ -157,6 +166,9 @@ def test_rules_about_aws_plugin_are_left_out_in_hugging_faces_image(tmp_path):
     pod = f"{POD}      command: [vllm, serve, m, --max-model-len=128, --max-num-seqs=1]"
     assert lint(paths=[write(tmp_path, {"a.yaml": pod})]).exit_code == 1
     assert lint(paths=[write(tmp_path, {"a.yaml": pod.replace(IMAGE, OPTIMUM)})]).exit_code == 0
+    program = "from vllm import LLM\nLLM('m', max_model_len=128, max_num_seqs=1)"
+    assert lint_text(tmp_path, program, name="a.py").exit_code == 1
+    assert lint_text(tmp_path, f"import optimum.neuron\n{program}", name="a.py").exit_code == 0
 
 
 def test_many_launches_get_one_note_of_a_patch(tmp_path):

@@ -29,9 +29,7 @@ UNREAD_SUFFIXES = (".tf", ".hcl", ".tpl", ".tftpl", ".j2", ".jinja", ".ts", ".js
 
 _YAML_KEY = re.compile(r"(?m)^[\w-]{1,80}:(?: |$)")
 _MANIFEST = re.compile(r'(?m)^(?:apiVersion|services|servingEngineSpec):|\A\s*(?:\[\s*)?\{\s*"')
-_TEMPLATE = re.compile(
-    r"\{\{-? *(?:[#/]\w|[.$]\w|if |include |range |with |end\b)|\{%-? *(?:if|for) "
-)
+_TEMPLATE = re.compile(r"\{\{[-{#/]? *[.$\w]|\{%-? *(?:if|for) ")
 _STARTS_VLLM = re.compile(
     rf"""(?m)^[^#\n]{{0,400}}?(?:{LAUNCH.pattern}|vllm\W{{1,40}}serve\b|--tensor-parallel-size|SM_ON_|EngineArgs\()"""
 )
@@ -92,7 +90,7 @@ def _launches_in_documents(source: Source) -> list[Launch]:
     except InvalidText:
         if not _TEMPLATE.search(source.text):
             raise
-        return _unread(source, "it is a template, and lint reads what `helm template` prints")
+        return _unread(source, "it is a template. Lint it once rendered, as by `helm template`")
     return [launch for one in documents for launch in _format_of(one, source).read(one, source)]
 
 

@@ -86,7 +86,9 @@ class Program:
         run = {text for launch in self.launches for text in launch.scripts}
         found = [one for text, held in self.written.items() if text not in run for one in held]
         found += self.launches + self.endpoints
+        uses_optimum = bool(re.search(r"(?m)^(?:from|import) optimum\.neuron\b", code))
         for launch in found:
+            launch.optimum |= uses_optimum
             if launch.deployed and not launch.container.instance:
                 launch.container = on_instances(launch.container, _INSTANCE.findall(code))
         for launch in self.endpoints:
