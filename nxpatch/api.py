@@ -5,8 +5,10 @@ would print. Bad input and refusals are reports too: nothing here prints, exits 
 """
 
 from nxpatch.commands.apply import apply
+from nxpatch.commands.audit import audit
 from nxpatch.commands.check import check as _check
 from nxpatch.commands.lint import lint as _lint
+from nxpatch.commands.new import new
 from nxpatch.commands.rebase import rebase
 from nxpatch.commands.rehearse import rehearse as _rehearse
 from nxpatch.commands.revert import revert
@@ -31,8 +33,10 @@ __all__ = [
     "PatchStatus",
     "Report",
     "apply",
+    "audit",
     "check",
     "lint",
+    "new",
     "rebase",
     "rehearse",
     "render_github",

@@ -28,7 +28,8 @@ COMMANDS = {
     "sync": "make the venv carry exactly the patches in nxpatch.toml",
     "revert": "take patches out again, back to the exact bytes",
     "rebase": "carry your own patch over to a newer release",
-    "new": "turn your own edits to an installed package into a patch folder",
+    "audit": "find what is not as its installer left it",
+    "new": "turn your edits, or what a command edits, into a patch folder",
     "verify": "prove that batch > 1 gives right answers",
     "lint": "judge a vLLM launch for this stack without running it",
     "explain": "find the first real cause in a log",
@@ -85,7 +86,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = words[0] if words and words[0] in COMMANDS else "nxpatch"
     args = output.requested_in(words)
     try:
+        words, script = _split_script(words) if command == "new" else (words, [])
         args = build_parser(command if command in COMMANDS else None).parse_args(words)
+        args.script = script
         output.check_writable(args)
         _treat_signals_as_ctrl_c()
         report = _run(command, args)
@@ -97,6 +100,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.deliver(replace(report, target=target), args)
         return _INTERRUPTED
     return output.deliver(report, args)
+
+
+def _split_script(words: list[str]) -> tuple[list[str], list[str]]:
+    """After a positional, argparse loses what follows `--`, or a second `--` in it."""
+    if "--" not in words:
+        return words, []
+    at = words.index("--")
+    if not words[at + 1 :]:
+        raise BadInput("usage", "--", "There is no command after --.", "nxpatch new --help")
+    return words[:at], words[at + 1 :]
 
 
 def _run(command: str, args: argparse.Namespace) -> Report:

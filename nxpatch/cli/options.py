@@ -76,6 +76,16 @@ def add_diff_options(parser: ArgumentParser) -> None:
     parser.add_argument("--sha256", metavar="HASH", help="what a diff's SHA-256 must be")
 
 
+def add_originals(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--original",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="the wheel, or a folder or file, with the unedited code; may be repeated",
+    )
+
+
 def add_change_options(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="show the diff and write nothing")
     parser.add_argument(

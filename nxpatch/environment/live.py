@@ -26,6 +26,8 @@ MODULES = {
     "transformers-neuronx": "transformers_neuronx",
     "vllm": "vllm",
 }
+# The modules that people edit, or copy files over.
+OFTEN_EDITED = [MODULES[name] for name in (NXDI, "neuronx-distributed", PLUGIN, "vllm")]
 
 
 def read_stack(

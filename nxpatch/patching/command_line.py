@@ -17,10 +17,16 @@ class CommandLine(NamedTuple):
 
     target: Target
     words: Sequence[str] = ()
+    script: Sequence[str] = ()  # the user's command, after --
 
     def again(self, *flags: str) -> str:
         """The same command with these flags too."""
-        return self.target.command(*self.words, *(one for one in flags if one not in self.words))
+        added = (one for one in flags if one not in self.words)
+        return self.target.command(*self.words, *added) + self._ending
+
+    @property
+    def _ending(self) -> str:
+        return f" -- {shlex.join(self.script)}" if self.script else ""
 
     def with_sudo(self) -> str:
         """The same command under sudo, which resets PATH. Empty if the user is root already."""
@@ -32,4 +38,5 @@ class CommandLine(NamedTuple):
             launcher = [sys.executable, str(script)]
         elif script.name == "nxpatch":
             launcher = [str(script)]
-        return shlex.join(["sudo", *launcher, *self.words, "--python", str(self.target.python)])
+        words = [*self.words, "--python", str(self.target.python)]
+        return shlex.join(["sudo", *launcher, *words]) + self._ending

@@ -8,9 +8,10 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nxpatch.files.lines import undecorated
 from nxpatch.report.errors import Stop
@@ -84,16 +85,28 @@ def supervised(
     """
     session.check_deadline()
     log = session.log(f"{name}.log")
-    with contextlib.ExitStack() as cleanup:
-        child = subprocess.Popen(
+    with (
+        log.open("wb") as output,
+        contained(
             command,
+            grace=lambda: max(1.0, session.remaining(_GRACE_SECONDS)),
             stdin=subprocess.DEVNULL,
-            stdout=cleanup.enter_context(log.open("wb")),
+            stdout=output,
             stderr=subprocess.STDOUT,
             env={**os.environ, **_search_paths(command[0]), **_ALWAYS, **(env or {})},
             cwd=cwd or log.parent,
-            start_new_session=True,
-        )
+        ) as child,
+    ):
+        yield Process(log, child, session)
+
+
+@contextlib.contextmanager
+def contained(
+    command: Sequence[str | Path], grace: Callable[[], float] = lambda: 2, **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a session that ends with the block, or with nxpatch. `options` are Popen's."""
+    with contextlib.ExitStack() as cleanup:
+        child = subprocess.Popen(command, start_new_session=True, **options)
         try:
             lifeline = subprocess.Popen(
                 ["/bin/sh", "-c", _LIFELINE, "nxpatch-lifeline", str(child.pid)],
@@ -104,9 +117,9 @@ def supervised(
             )
             cleanup.enter_context(lifeline)
             cleanup.callback(lifeline.kill)
-            yield Process(log, child, session)
+            yield child
         finally:
-            _stop(child, grace=max(1.0, session.remaining(_GRACE_SECONDS)))
+            _stop(child, grace())
 
 
 def _search_paths(python: str | Path) -> dict[str, str]:

@@ -5,6 +5,7 @@ import pytest
 import tomli_w
 
 from nxpatch.commands.apply import apply
+from nxpatch.commands.audit import audit
 from nxpatch.commands.new import new
 from nxpatch.commands.revert import revert
 from nxpatch.commands.status import status
@@ -47,7 +48,15 @@ class Demo:
         return status(python=self.venv.root, **options)
 
     def new(self, id="mine", **options):
-        return new(id, package="demo", python=self.venv.root, into=self.work, **options)
+        return new(id, python=self.venv.root, into=self.work, **{"package": "demo", **options})
+
+    def new_from(self, script, **options):
+        """Runs a shell script in site-packages."""
+        command = ["sh", "-ec", f'cd "$0"; {script}', self.site]
+        return self.new(command=command, **{"package": (), **options})
+
+    def audit(self, **options):
+        return audit(python=self.venv.root, **{"all_packages": True, **options})
 
     def states(self):
         return states(self.status())

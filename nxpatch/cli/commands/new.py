@@ -8,21 +8,24 @@ from nxpatch.report.model import Report
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s ID [options] [-- COMMAND...]"
     parser.description = (
-        "Turn your own edits to an installed package into a patch folder. If you have not edited "
-        "yet, run it once now, and again afterwards."
+        "Turn your edits to installed packages into a patch folder. With a command after --, run "
+        "it once and take what it changes. With --package and no edits yet, save the files, so "
+        "that you can edit and run this again."
     )
     parser.add_argument("id", metavar="ID", help="the new patch's id, and its folder's name")
-    parser.add_argument("--package", required=True, metavar="NAME", help="the edited package")
-    options.add_python(parser)
-    parser.add_argument("--into", metavar="DIR", help="where to make the folder (default: here)")
     parser.add_argument(
-        "--original",
+        "--package",
         action="append",
         default=[],
-        metavar="PATH",
-        help="the wheel, or a folder or file, with the unedited code; may be repeated",
+        metavar="NAME",
+        help="take this package's edits (default: what audit finds); may be repeated",
     )
+    parser.add_argument("--update", action="store_true", help="fold the edits into the patch ID")
+    options.add_python(parser)
+    parser.add_argument("--into", metavar="DIR", help="where to make the folder (default: here)")
+    options.add_originals(parser)
     parser.add_argument(
         "--only",
         action="append",
@@ -37,6 +40,8 @@ def run(args: Namespace) -> Report:
     return new(
         args.id,
         package=args.package,
+        command=args.script,
+        update=args.update,
         python=args.python,
         into=args.into,
         originals=args.original,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -61,7 +61,13 @@ class Comparison:
 class Comparer:
     """Compares the packages of one target. Without a workspace, no patch is applied."""
 
-    def __init__(self, installs: Installs, workspace: Workspace | None = None) -> None:
+    def __init__(
+        self,
+        installs: Installs,
+        workspace: Workspace | None = None,
+        not_backups: Collection[str] = (),
+    ) -> None:
+        self._not_backups = not_backups
         self.owners = Owners(installs)
         self._workspace = workspace
         self._layers = layers_by_file(workspace.survey.entries) if workspace else {}
@@ -146,7 +152,8 @@ class Comparer:
 
     def _also_shipped_by(self, install: Install, path: str, found: str) -> str:
         for other, record in self.owners.sharing(install.distribution.site, path):
-            if other.name != install.name and record and record.sha256(path) == found:
+            is_other = other.record_path != install.record_path
+            if is_other and record and record.sha256(path) == found:
                 return other.name
         return ""
 
@@ -156,21 +163,11 @@ class Comparer:
         for path in sorted(package_files(install)):
             if path in record or path in patched or self.owners.is_claimed(site, path):
                 continue
-            if self._nearest_owner(install, path) == install.name:
+            if (self.owners.nearest(site, path) or install).name == install.name:
                 try:
                     self._note(result, path, None, _hash(site / path))
                 except PermissionError:
                     result.unreadable.append(path)
-
-    def _nearest_owner(self, install: Install, path: str) -> str:
-        """In a folder that packages share, an added file is that of the one with files closest."""
-
-        def nearness(one: Install) -> tuple[int, str]:
-            shared = (len(os.path.commonpath([folder, path])) for folder in one.folders)
-            return max(shared, default=0), one.name
-
-        sharing = [one for one, _ in self.owners.sharing(install.distribution.site, path)]
-        return max(sharing, key=nearness).name if sharing[1:] else install.name
 
     def _compare_checkout(self, result: Comparison) -> bool:
         install = result.install
@@ -194,7 +191,7 @@ class Comparer:
 
     def _note(self, result: Comparison, path: str, expected: str | None, found: str | None) -> None:
         result.compared += expected is not None
-        if expected is None and is_backup(path):
+        if expected is None and is_backup(path) and path not in self._not_backups:
             result.backups.append(path)
         elif expected != found:
             result.differences.append(Difference(result.install.name, path, expected, found))
@@ -224,7 +221,7 @@ def _hash(file: str | Path) -> str | None:
         mode = os.stat(file).st_mode
     except PermissionError:
         raise
-    except OSError:
+    except (OSError, ValueError):  # a damaged RECORD may name what no file can be called
         return None
     # Reading a pipe would never end.
     return hash_on_disk(Path(file)) if stat.S_ISREG(mode) else _NOT_A_FILE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from pathlib import Path
 
 from nxpatch.patching.content import to_bytes
@@ -36,6 +37,16 @@ class Owners:
     def sharing(self, site: Path, path: str) -> list[tuple[Install, RecordFile | None]]:
         """The installs that have a file under the same top-level name, each with its RECORD."""
         return self._sharing(site.resolve(), top_level(path))
+
+    def nearest(self, site: Path, path: str) -> Install | None:
+        """The install that lists the file or, in a shared folder, has files closest to it."""
+
+        def nearness(one: Install) -> tuple[bool, int, str]:
+            shared = (len(os.path.commonpath([folder, path])) for folder in one.folders)
+            return path in (one.record or ()), max(shared, default=0), one.name
+
+        sharing = [one for one, _ in self.sharing(site, path)]
+        return max(sharing, key=nearness) if sharing[1:] else next(iter(sharing), None)
 
     def is_claimed(self, site: Path, path: str) -> bool:
         """Whether a package lists the file, or has that folder and no list of its files."""

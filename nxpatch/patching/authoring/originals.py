@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+from nxpatch.patching.audit import checkout
+from nxpatch.patching.audit.compare import Difference
 from nxpatch.patching.content import MAX_FILE_BYTES, sha256
+from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput
 
 
@@ -45,6 +50,26 @@ class Originals:
                     if path not in found and (data := self._read(source, path)) is not None:
                         found[path] = sha256(data)
         return found
+
+    def of(self, difference: Difference, workspace: Workspace) -> bytes | None:
+        """What the file should hold. The store, git and the installed wheel are asked too."""
+        install, digest = workspace.installs.get(difference.package), difference.expected
+        if not (install and digest and (file := install.locate(difference.path))):
+            return None
+        if difference.over:
+            return workspace.saved(digest)
+        data = self.find(difference.path, digest, file)
+        url = urlsplit(install.distribution.url)
+        if data is None and install.editable:
+            data = checkout.committed(file)
+        elif data is None and url.scheme == "file" and url.path.endswith(".whl"):
+            wheel = [Path(unquote(url.path))]
+            with (
+                contextlib.suppress(BadInput, OSError),
+                contextlib.closing(Originals(wheel)) as one,
+            ):
+                data = one.find(difference.path, digest, file)
+        return data if data is not None and sha256(data) == digest else None
 
     def find(self, path: str, digest: str, installed: Path) -> bytes | None:
         """The bytes with that hash. A backup beside the file counts, whatever its suffix."""

@@ -17,6 +17,10 @@ from nxpatch.patching.store import disk
 from nxpatch.patching.store.ledger import Store, encode_document
 
 _SECOND = 10**9
+_BLOCK = 1 << 20
+_ROOM_FOR_LARGE_FILES = 1 << 30
+# The copy is stored inverted, so that a script's `grep -rl TEXT | xargs sed -i` passes over it.
+_INVERTED = bytes(reversed(range(256)))
 
 
 class SavedFile(NamedTuple):
@@ -87,8 +91,9 @@ class Snapshot:
         return [Path(path) for path in sorted((touched | through) - foreign)]
 
     def put_back(self, spared: Collection[str] = ()) -> list[Path]:
-        """May be cut short and run again. Returns the large files that were written in place."""
+        """May be cut short and run again. Returns the files of which it had no copy."""
         touched = [path for path in self._touched() if path not in spared]
+        touched = [path for path in touched if path != str(self._store.folder)]
         sources = [Path(path) for path in touched if self._differs(path)]
         lost = []
         # Deletions come first, since they make room on a full disk.
@@ -108,6 +113,8 @@ class Snapshot:
     def put_back_after_crash(self) -> None:
         """Much may have happened since: an installer's work stays, and other edits are copied."""
         spared = self._installed_since()
+        # An nxpatch that knows no snapshots may have applied a patch since.
+        spared.update(path for path in self._touched() if path.startswith(f"{self._store.folder}/"))
         for path in self.changed():
             if str(path) not in spared:
                 copy = cache_folder() / "interrupted" / self.id / path.relative_to(path.anchor)
@@ -120,23 +127,37 @@ class Snapshot:
         discard(self._store)
         disk.make_folder(self._store.folder)
         disk.make_folder(self._folder)
+        statuses = {path: os.lstat(path) for path in self._paths(follow_links=True)}
+        files = {path: s.st_size for path, s in statuses.items() if stat.S_ISREG(s.st_mode)}
+        too_large = self._too_large(files)
         with open(self._copy, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
-            for path in self._paths(follow_links=True):
-                status, offset, held = os.lstat(path), -1, ""
-                if stat.S_ISREG(status.st_mode):
-                    if status.st_size <= MAX_FILE_BYTES:
-                        offset = copy.tell()
-                        with open(path, "rb") as file:
-                            shutil.copyfileobj(file, copy)
-                    # Through this link, a write in place is undone in uv's cache as well.
-                    if status.st_nlink > 1 or offset < 0:
-                        with contextlib.suppress(OSError):
-                            os.link(path, self._folder / str(len(self._saved)))
-                            held = str(len(self._saved))
+            for path, status in statuses.items():
+                offset, held = -1, ""
+                if path in files and path not in too_large:
+                    offset = copy.tell()
+                    with open(path, "rb") as file:
+                        while block := file.read(_BLOCK):
+                            copy.write(block.translate(_INVERTED))
+                # Through this link, a write in place is undone in uv's cache as well.
+                if path in too_large or (path in files and status.st_nlink > 1):
+                    with contextlib.suppress(OSError):
+                        os.link(path, self._folder / str(len(self._saved)))
+                        held = str(len(self._saved))
                 self._saved[path] = SavedFile.of(path)._replace(offset=offset, held=held)
             copy.flush()
             os.fsync(copy.fileno())
         self._write_index()
+
+    def _too_large(self, sizes: dict[str, int]) -> set[str]:
+        """Of the files that no patch could hold, the smallest are copied while there is room."""
+        large = {path: size for path, size in sizes.items() if size > MAX_FILE_BYTES}
+        free = shutil.disk_usage(self._folder).free - sum(sizes.values()) + sum(large.values())
+        room = min(_ROOM_FOR_LARGE_FILES, free // 2)
+        return {
+            path
+            for path in sorted(large, key=large.__getitem__)
+            if (room := room - large[path]) < 0
+        }
 
     def _write_index(self) -> None:
         site, prefix = str(self._store.site), str(self._store.prefix)
@@ -156,7 +177,7 @@ class Snapshot:
 
     def _paths(self, *, follow_links: bool = False) -> Iterator[str]:
         """With `follow_links`, the modules and packages behind links become roots too."""
-        seen = {str(self._store.folder)}
+        seen = {str(self._folder)}
         for root in self._roots:
             waiting = [root] if os.path.lexists(root) else []
             while waiting:
@@ -200,12 +221,14 @@ class Snapshot:
             # An image's layer keeps whole seconds only.
             times = (old.modified_at, old.modified_at // _SECOND * _SECOND)
             return os.stat(path).st_mtime_ns in times
-        return Path(path).read_bytes() == self._bytes(old)
+        with open(path, "rb") as file:
+            return all(block == file.read(len(block)) for block in self._blocks(old))
 
-    def _bytes(self, old: SavedFile) -> bytes:
+    def _blocks(self, old: SavedFile) -> Iterator[bytes]:
         with open(self._copy, "rb") as copy:
             copy.seek(old.offset)
-            return copy.read(old.size)
+            for start in range(0, old.size, _BLOCK):
+                yield copy.read(min(_BLOCK, old.size - start)).translate(_INVERTED)
 
     def _restore(self, path: str, old: SavedFile) -> bool:
         now = SavedFile.of(path) if os.path.lexists(path) else None
@@ -224,16 +247,19 @@ class Snapshot:
         return True
 
     def _restore_file(self, path: str, old: SavedFile, now: SavedFile | None) -> bool:
-        original = str(self._folder / old.held) if old.held else path
+        held = str(self._folder / old.held) if old.held else ""
+        # The script may have replaced the snapshot's link, as `sed -i` does.
+        held = held if held and (old.offset >= 0 or self._has_old_bytes(held, old)) else ""
+        original = held or path
         if not self._has_old_bytes(original, old):
             if old.offset < 0:
                 return False
             # Another file that was put here may have other names, which must keep its bytes.
             if now and now.inode != old.inode:
                 os.unlink(path)
-            _write_in_place(original, self._bytes(old))
+            _write_in_place(original, self._blocks(old))
         _restore_status(original, old)
-        if old.held and not (os.path.exists(path) and os.path.samefile(path, original)):
+        if held and not (os.path.exists(path) and os.path.samefile(path, original)):
             _remove(path)
             os.link(original, path)
         return True
@@ -244,7 +270,7 @@ class Snapshot:
         for path in self._touched():
             if path.endswith(".dist-info/RECORD") and self._differs(path):
                 site, old = Path(path).parents[1], self._saved.get(path)
-                data = self._bytes(old) + b"\n" if old and old.offset >= 0 else b""
+                data = b"".join([*self._blocks(old), b"\n"]) if old and old.offset >= 0 else b""
                 data += Path(path).read_bytes() if os.path.isfile(path) else b""
                 for row in RecordFile(data):
                     file = Path(os.path.normpath(site / row))
@@ -283,11 +309,11 @@ def _remove(path: str) -> None:
         disk.remove(Path(path))
 
 
-def _write_in_place(path: str, data: bytes) -> None:
+def _write_in_place(path: str, blocks: Iterable[bytes]) -> None:
     if os.path.exists(path) and not os.access(path, os.W_OK):
         os.chmod(path, 0o600)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-        file.write(data)
+        file.writelines(blocks)
         file.truncate()
         file.flush()
         os.fsync(file.fileno())

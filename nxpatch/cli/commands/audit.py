@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nxpatch.cli import options
+from nxpatch.commands.audit import audit
+from nxpatch.report.model import Report
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_python(parser)
+    parser.add_argument(
+        "--all-packages", action="store_true", help="compare every package, not only the stack"
+    )
+    options.add_originals(parser)
+    options.add_verdict_options(parser)
+
+
+def run(args: Namespace) -> Report:
+    return audit(
+        python=args.python,
+        all_packages=args.all_packages,
+        originals=args.original,
+        ignore=args.ignore,
+        strict=args.strict,
+    )

@@ -1,0 +1,59 @@
+"""Recognises edits: a bundled patch that was made by hand, and AWS's own to its images."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from nxpatch.patching.audit.compare import Difference
+from nxpatch.patching.catalogue import bundled_patches
+from nxpatch.patching.content import File, Place, hash_of, read_file, sha256
+from nxpatch.patching.installs import Installs
+from nxpatch.patching.store.workspace import Workspace
+from nxpatch.report.errors import Stop
+
+# aws-neuron/deep-learning-containers@2be9ed1:pytorch/inference/*/Dockerfile.neuronx
+_EDITED_BY_AWS = "sagemaker_pytorch_serving_container/default_pytorch_inference_handler.py"
+
+
+class HandMade(NamedTuple):
+    """A file whose whole difference is a bundled patch that the ledger does not hold."""
+
+    patch: str
+    original: File | None
+
+
+def made_by_hand(
+    workspace: Workspace, differences: Collection[Difference]
+) -> dict[Place, HandMade]:
+    expected = {one.place: one.expected for one in differences if not one.beneath}
+    return dict(_undone(workspace, expected)) if expected else {}
+
+
+def _undone(
+    workspace: Workspace, expected: dict[Place, str | None]
+) -> Iterator[tuple[Place, HandMade]]:
+    paths = {place.path for place in expected}
+    for folder in bundled_patches():
+        baselines = (one for package in folder.manifest.package for one in package.baseline)
+        if folder.downloads or all(paths.isdisjoint(one.sha256) for one in baselines):
+            continue
+        # A patch that would not be adopted is not named, since the hint must work.
+        with contextlib.suppress(Stop, PermissionError):
+            patch, _ = folder.load(workspace.installs, workspace.patched)
+            plan = workspace.plan()
+            plan.adopt(patch)
+            originals = dict(plan.result.files)
+            plan.apply(patch)
+            for place, file in originals.items():
+                if expected.get(place, "") == hash_of(file):
+                    yield place, HandMade(patch.id, file)
+
+
+def is_made_by_aws(installs: Installs, difference: Difference) -> bool:
+    path = installs.locate(difference.place) if difference.path == _EDITED_BY_AWS else None
+    if path is None or (file := read_file(path)) is None:
+        return False
+    undone = file.data.replace(b"import torch, torch_neuronx", b"import torch")
+    return sha256(undone) == difference.expected

@@ -1,0 +1,133 @@
+"""Finds the edits that a command makes, and leaves the environment as it was."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nxpatch.patching.audit.owners import Owners
+from nxpatch.patching.audit.walk import is_backup, is_cache
+from nxpatch.patching.authoring.edited import EditedFile
+from nxpatch.patching.content import File, Place, read_file, same
+from nxpatch.patching.definition.sources import MAX_EDITS
+from nxpatch.patching.installs import Install, own_sites
+from nxpatch.patching.store.snapshot import Snapshot
+from nxpatch.patching.store.workspace import Workspace
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding, indented
+
+_MOST_BYTES = 256 << 20
+
+
+@dataclass
+class Capture:
+    """What a command changed, all of which has been put back."""
+
+    edits: dict[Place, EditedFile] = field(default_factory=dict)
+    backups: list[str] = field(default_factory=list)
+    strays: dict[str, str] = field(default_factory=dict)  # why no patch can hold each, by path
+    ran_installer: bool = False
+
+
+def capture(
+    workspace: Workspace,
+    id: str,
+    command: Callable[[], None],
+    also: Iterable[Path],
+    named: Collection[str],
+) -> Capture:
+    """`also` are folders to watch beside the environment's own. `command` raises if it fails.
+
+    The `named` paths are taken even if they look like backups.
+    """
+    sites, prefix = own_sites(workspace.target), workspace.target.prefix
+    # Where each checkout is must be asked before the command can change that.
+    checkouts = {
+        root: (install, top)
+        for install in workspace.installs.all()
+        if install.editable
+        for top in install.top_levels
+        if (root := install.root(top))
+    }
+    scripts = [prefix / "bin"] if (prefix / "pyvenv.cfg").is_file() else []
+    roots = {os.path.realpath(one): one for one in [*also, *scripts, *checkouts, *sites[::-1]]}
+    inside = tuple(f"{os.path.realpath(site)}/" for site in sites)
+    outer = [root for real, root in roots.items() if not real.startswith(inside)]
+    try:
+        snapshot = Snapshot.take(workspace.store, id, outer)
+    except PermissionError:
+        raise
+    except OSError as error:
+        message = (
+            f"Saving the environment failed, so the command was not run: {error.strerror}. "
+            "It takes about as much space again as the installed Python code."
+        )
+        raise Stop(Finding("write.failed", "error", str(workspace.store.site), message)) from None
+    try:
+        command()
+        store = workspace.store.folder
+        changed = _read([path for path in snapshot.changed() if not path.is_relative_to(store)])
+    finally:
+        if lost := snapshot.put_back():
+            message = (
+                "The command wrote into files that were too large to save, so they are still "
+                f"changed. All else was put back:{indented(lost)}"
+            )
+            hint = "Reinstall their packages."
+            raise Stop(Finding("new.not-put-back", "error", id, message, hint))
+    return _sort(workspace, changed, checkouts, named)
+
+
+def _read(paths: list[Path]) -> dict[Path, File | str | None]:
+    """Each file's content or, if no patch can hold it, the reason."""
+    found: dict[Path, File | str | None] = {}
+    room = _MOST_BYTES
+    for path in paths:
+        try:
+            if room < 0 or len(found) >= MAX_EDITS:
+                found[path] = "past the limit of a patch"
+            elif path.is_symlink() and not path.is_file():
+                found[path] = "a link"
+            else:
+                found[path] = file = read_file(path)
+                room -= len(file.data) if file else 0
+        except Stop:
+            found[path] = "too large, or not a regular file"
+    return found
+
+
+def _sort(
+    workspace: Workspace,
+    changed: dict[Path, File | str | None],
+    checkouts: dict[Path, tuple[Install, str]],
+    named: Collection[str],
+) -> Capture:
+    result, owners = Capture(), Owners(workspace.installs)
+    sites = own_sites(workspace.target)
+    for path, after in changed.items():
+        site = next((one for one in sites if path.is_relative_to(one)), None)
+        name = str(path.relative_to(site)) if site else str(path)
+        owner = owners.nearest(site, name) if site else None
+        for root, (install, top) in checkouts.items():
+            if path.is_relative_to(root):
+                owner, name = install, str(top / path.relative_to(root))
+        result.ran_installer |= name.endswith(".dist-info/RECORD") and not os.path.lexists(path)
+        if is_cache(name):
+            continue
+        if is_backup(name) and name not in named and not os.path.lexists(path):
+            result.backups.append(name)
+        elif isinstance(after, str):
+            result.strays[name] = after
+        elif owner is None or owner.root(name.partition("/")[0]) is None:
+            result.strays[name] = "not in a package's folder"
+        else:
+            try:
+                before = workspace.file(place := Place(owner.name, name))
+            except Stop:
+                result.strays[name] = "behind a link, too large, or another package's"
+                continue
+            if not same(before, after):
+                result.edits[place] = EditedFile(before, after and after._replace(link=""))
+    return result

@@ -1,0 +1,119 @@
+"""Folds further edits into a patch that is applied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from nxpatch.files.text import read_text
+from nxpatch.patching.authoring.draft import FolderDraft
+from nxpatch.patching.authoring.edited import EditedFile
+from nxpatch.patching.content import READABLE, File, Place, same
+from nxpatch.patching.definition.manifest import FILE_NAME
+from nxpatch.patching.definition.patch import Edit, Patch
+from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.patching.plan.layers import Draft, Entry
+from nxpatch.patching.store.workspace import Workspace
+from nxpatch.report.errors import BadInput, Stop
+from nxpatch.report.model import Finding, indented
+
+
+@dataclass
+class PatchUpdate:
+    """A patch that is applied as its folder has it, and can take more edits."""
+
+    workspace: Workspace
+    folder: Path
+    entry: Entry
+    patch: Patch
+    notes: list[Finding] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, workspace: Workspace, id: str, folder: Path) -> PatchUpdate:
+        if not (folder / FILE_NAME).is_file():
+            message = f"There is no {folder / FILE_NAME} to update."
+            hint = "Name the folder that holds it with --into, or leave out --update."
+            raise BadInput("input.unreadable", "--update", message, hint)
+        source = PatchFolder.read(folder)
+        if source.id != id:
+            raise BadInput("usage", id, f"{folder} holds the patch {source.id}, not {id}.")
+        apply = ["apply", os.path.join(".", folder)]
+        entry = next((one for one in workspace.survey.entries if one.id == id), None)
+        stored = workspace.stored_patch(id)
+        if entry is None or stored is None or entry.live != entry.layers:
+            message = f"{id} is not applied here, so its edits cannot be told from yours."
+            hint = f"Apply it first:\n{workspace.target.command(*apply)}"
+            raise Stop(Finding("new.not-applied", "error", id, message, hint))
+        patch, _ = source.load(workspace.installs, workspace.patched)
+        if _in_use(patch, entry) != _in_use(stored, entry):
+            message = f"{folder} has changed since it was applied, and an update would undo that."
+            hint = "Apply it again first. Copies are kept of the files that you edited:\n"
+            hint += workspace.target.command(*apply, "--force")
+            raise Stop(Finding("new.outdated", "error", id, message, hint))
+        return cls(workspace, folder, entry, patch)
+
+    def fold(self, edits: Mapping[Place, EditedFile], summary: str | None) -> FolderDraft:
+        """Each package that has new edits gets all its changes anew."""
+        id, planned = self.entry.id, self.workspace.plan().result
+        position = self.workspace.survey.entries.index(self.entry)
+        files = Draft(planned, position)
+        self._check_uncovered(edits, Draft(planned, position + 1))
+        present = [str(path.relative_to(self.folder)) for path in self.folder.rglob("*")]
+        draft = FolderDraft(read_text(self.folder / FILE_NAME), present)
+        for package in sorted({place.package for place in edits}):
+            pairs = {}
+            for layer in self.entry.layers:
+                if layer.package == package:
+                    after = Draft(planned, position + 1).beneath(layer.place)
+                    after = planned.saved(layer.after, after.mode if after else READABLE)
+                    pairs[layer.path] = EditedFile(files.beneath(layer.place), after)
+            for (name, path), edit in edits.items():
+                if name == package:
+                    before: File | None = pairs.get(path, edit).before
+                    pairs[path] = EditedFile(before, edit.after)
+            changed = {path: pairs[path] for path in sorted(pairs) if not same(*pairs[path])}
+            draft.put(self.workspace.installs.require(package), changed, self._baseline(package))
+        if draft.is_empty:
+            message = f"Your edits undo all of {id}, so nothing would be left of it."
+            hint = self.workspace.target.command("revert", id, "--force")
+            raise Stop(Finding("new.no-edits", "error", id, message, hint))
+        if summary:
+            draft.describe(summary=summary)
+        return draft
+
+    def _check_uncovered(self, edits: Mapping[Place, EditedFile], later: Draft) -> None:
+        if covered := sorted(edits.keys() & later.above.keys()):
+            lines = [f"{at.path} ({later.above[at][-1][0].id})" for at in covered]
+            message = f"These edits lie on patches that came after {self.entry.id}:"
+            hint = "Make them a patch of their own, with another id and without --update."
+            raise Stop(
+                Finding("new.covered", "error", self.entry.id, message + indented(lines), hint)
+            )
+
+    def _baseline(self, package: str) -> str:
+        id, name = self.entry.id, self.entry.baselines.get(package, "")
+        baselines = [
+            b for part in self.patch.parts if part.package == package for b in part.baselines
+        ]
+        if baselines and not name:
+            message = f"{id} was applied untested on this {package}, so no baseline is for it."
+            rebase = self.workspace.target.command("rebase", os.path.join(".", self.folder))
+            hint = f"Give it one, and apply it again:\n{rebase}"
+            raise Stop(Finding("patch.untested", "error", id, message, hint))
+        if others := [one.name for one in baselines if one.name != name]:
+            message = f"{id} has your edits on {name} only. It is as before on:{indented(others)}"
+            self.notes.append(Finding("new.other-baselines", "warning", id, message))
+        return name
+
+
+def _in_use(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:
+    """What the patch does on the baselines that it was applied on."""
+    return {
+        part.package: [
+            replace(edit, only_on=[])
+            for edit in part.edits_on(entry.baselines.get(part.package, ""))
+        ]
+        for part in patch.parts
+    }

@@ -1,0 +1,243 @@
+"""`new ID -- COMMAND`: what a script changes becomes a patch, or is put back."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nxpatch.commands.apply import apply
+from nxpatch.patching.definition.manifest import read_manifest
+from nxpatch.patching.store import snapshot
+from tests.support.cli import clean_env, nxpatch
+from tests.support.patching import (
+    CORE,
+    FILES,
+    assert_record_is_true,
+    core_diff,
+    done,
+    everything,
+    ids,
+    only,
+    returning,
+    states,
+    write,
+)
+from tests.support.venvs import Venv
+
+SED = "sed -i 's/return 1$/return 100/' demo/core.py"
+OTHER = {"other/__init__.py": "MODELS = []\n"}
+HAVOC = (
+    f"{SED}; echo x >> demo/old.py; rm -r demo/sub; mkdir -p demo/a/b; touch demo/a/b/c.py x.pth; "
+    "chmod 600 demo/__init__.py; ln -s core.py demo/link.py; touch ../../../bin/tool"
+)
+
+
+def test_one_patch_over_every_package_that_the_script_touched(demo, tmp_path):
+    demo.venv.install("other", "2.0", OTHER)
+    before = everything(demo.site)
+    script = f"{SED}; echo 'MODELS += [1]' >> other/__init__.py; rm demo/old.py; "
+    script += "mkdir other/mine; echo 'M = 1' > other/mine/model.py; chmod +x demo/sub/leaf.py"
+    assert states(done(demo.new_from(script))) == {"mine": "applied"}
+    assert [one.name for one in read_manifest(demo.work / "mine").package] == ["demo", "other"]
+    assert demo.core.read_text() == returning(1, 100)
+    assert os.access(demo.site / "demo/sub/leaf.py", os.X_OK)
+    assert_record_is_true(demo.site, "other")
+    done(demo.audit())
+    fresh = Venv(tmp_path / "fresh").install("demo", "1.0", FILES).install("other", "2.0", OTHER)
+    done(apply(demo.work / "mine", python=fresh.root))
+    assert everything(fresh.site) == everything(demo.site)
+    done(demo.revert("mine"))
+    assert everything(demo.site) == before
+
+
+def test_the_command_line_passes_words_and_input_and_keeps_the_report_clean(demo, tmp_path):
+    code = "import sys, demo.old as m; print('noise'); open(m.__file__, 'a').write(repr(sys.argv))"
+    command = ["python", "-", "--", "--format", "$HOME;"]
+    words = ["mine", "--python", demo.venv.root, "--", *command]
+    assert nxpatch("new", *words, stdin=code, cwd=tmp_path).code == 0
+    assert (demo.site / "demo/old.py").read_text() == f"OLD = True\n{command[1:]}"
+    assert nxpatch("new", "x", "--").code == 2
+
+
+@pytest.mark.parametrize("ending", ["exit 3", "kill -9 $$"])
+def test_a_command_that_fails_is_undone(demo, ending):
+    before = everything(demo.venv.root)
+    demo.refused("new.command-failed", lambda: demo.new_from(f"{HAVOC}; {ending}"))
+    assert everything(demo.venv.root) == before
+    assert not demo.work.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "id"),
+    [
+        ("true", "new.no-edits"),
+        ("sed -i s/nothing/x/ demo/core.py", "new.no-edits"),
+        ("echo 'def (' >> demo/core.py", "patch.syntax-error"),
+        (f"{SED}; echo 'import os' > mine.pth", "new.not-a-patch"),
+        (f"{SED}; ln -s sub demo/alias", "new.not-a-patch"),
+        (f"{SED}; echo >> demo-1.0.dist-info/METADATA", "new.not-a-patch"),
+        ("rm -r demo/sub; echo > demo/sub; exit 1", "new.command-failed"),
+        ("rm demo/core.py; mkdir demo/core.py; exit 1", "new.command-failed"),
+        ("rm -r demo demo-1.0.dist-info", "new.not-a-patch"),
+    ],
+)
+def test_what_cannot_be_a_patch_is_refused_and_undone(demo, script, id):
+    demo.refused(id, lambda: demo.new_from(script))
+    assert not demo.work.exists()
+
+
+def test_a_command_that_is_not_there(demo):
+    demo.refused("new.cannot-run", lambda: demo.new(command=["./no-such-script"]), code=2)
+    demo.refused("usage", lambda: demo.new(command="bash x.sh"), code=2)
+
+
+def test_an_installer_is_refused_even_with_a_package_named(demo):
+    script = f"{SED}; mkdir x-1.dist-info; touch x-1.dist-info/RECORD"
+    finding = demo.refused("new.not-a-patch", lambda: demo.new_from(script, package="demo"))
+    assert "installed a package" in finding.message
+
+
+def test_what_is_not_chosen_is_put_back_and_named(demo):
+    demo.venv.install("other", "2.0", OTHER)
+    script = f"{SED}; echo >> other/__init__.py; touch x.pth"
+    message = only(done(demo.new_from(script, package="demo")), "new.left-out").message
+    assert "other/__init__.py" in message and "x.pth" in message
+    done(demo.audit())
+
+
+def test_the_scripts_backups_are_left_out_unless_named(demo):
+    script = f"{SED.replace('-i', '-i.bak')}; echo > demo/model_old.py"
+    report = done(demo.new_from(script, only=["demo/core.py", "demo/model_old.py"]))
+    assert report.details["files"] == ["demo/core.py", "demo/model_old.py"]
+    assert "core.py.bak" in only(report, "new.backups").message
+
+
+def test_earlier_edits_stay_and_are_not_taken(demo):
+    demo.core.write_text(returning(5, 50))
+    write(demo.site / "demo/added.py", "")
+    report = done(demo.new_from(SED))
+    assert report.details["files"] == ["demo/core.py"]
+    assert "demo/core.py" in only(report, "new.edited-base").message
+    done(demo.revert("mine"))
+    assert demo.core.read_text() == returning(5, 50) and (demo.site / "demo/added.py").exists()
+
+
+def test_a_script_that_edits_whatever_matches_harms_no_backup(demo):
+    done(demo.apply_diff(core_diff(5, 50)))
+    script = "grep -rl 'return 1$' . | xargs sed -i 's/return 1$/return 100/'"
+    assert done(demo.new_from(script)).details["files"] == ["demo/core.py"]
+    assert read_manifest(demo.work / "mine").requires == ["fix"]
+    done(demo.revert("mine", "fix"))
+    assert demo.core.read_text() == CORE
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("ending", ["true", "false"])
+def test_a_write_in_place_leaves_an_installers_cache_as_it_was(demo, tmp_path, link, ending):
+    cached = demo.core.rename(tmp_path / "cached.py")
+    link(cached, demo.core)
+    demo.new_from(f"echo 'X = 1' >> demo/core.py; {ending}")
+    assert cached.read_text() == CORE
+    assert demo.core.read_text() == CORE + "X = 1\n" * (ending == "true")
+
+
+def test_an_editable_install_and_a_checkout_on_the_path(empty, tmp_path, monkeypatch):
+    source = tmp_path / "checkout"
+    for path, text in {**FILES, "bare/vllm/__init__.py": ""}.items():
+        write(source / path, text)
+    origin = {"url": source.as_uri(), "dir_info": {"editable": True}}
+    empty.venv.install("demo", "1.0", {"demo.pth": str(source)}, origin)
+    monkeypatch.setenv("PYTHONPATH", str(source / "bare"))
+    before = everything(source)
+    script = f"cd {source}; {SED}"
+    empty.refused("new.not-a-patch", lambda: empty.new_from(f"{script}; touch bare/vllm/x.py"))
+    assert everything(source) == before
+    assert done(empty.new_from(script)).details["files"] == ["demo/core.py"]
+
+
+@pytest.mark.parametrize(
+    ("room", "script", "id"),
+    [
+        (1 << 30, "echo >> demo/lib.so", "new.command-failed"),
+        (0, "rm demo/lib.so", "new.command-failed"),
+        (0, "echo >> demo/lib.so", "new.not-put-back"),
+    ],
+)
+def test_a_large_file_is_put_back_or_named(demo, monkeypatch, room, script, id):
+    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr(snapshot, "_ROOM_FOR_LARGE_FILES", room)
+    data = bytes(range(256)) * 10_000
+    library = write(demo.site / "demo/lib.so", data)
+    assert ids(demo.new_from(f"{SED}; {script}; false")) == [id]
+    assert (library.read_bytes() == data) == (id == "new.command-failed")
+    assert demo.core.read_text() == CORE
+
+
+def test_the_command_cannot_run_nxpatch_on_the_same_environment(demo):
+    script = f"{sys.executable} -m nxpatch revert --all"
+    demo.refused("new.command-failed", lambda: demo.new_from(script))
+
+
+def stop_midway(demo, tmp_path, number):
+    """Signals nxpatch while its command runs, and waits until that is gone too."""
+    pid_file = tmp_path / "pid"
+    script = f"cd {demo.site}; {HAVOC}; echo $$ > {pid_file}.new; mv {pid_file}.new {pid_file}; "
+    words = ["new", "mine", "--python", demo.venv.root, "--", "sh", "-c", script + "sleep 60"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "nxpatch", *words],
+        cwd=tmp_path,
+        env=clean_env(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not pid_file.exists():
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.send_signal(number)
+        process.communicate(timeout=30)  # the command holds the pipe open while it lives
+    return process.returncode
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_is_ended_and_undone(demo, tmp_path, number):
+    before = everything(demo.venv.root)
+    assert stop_midway(demo, tmp_path, number) == 130
+    assert everything(demo.venv.root) == before
+
+
+def test_after_a_kill_the_venv_fails_status_until_any_revert_puts_it_back(demo, tmp_path):
+    before = everything(demo.venv.root)
+    assert stop_midway(demo, tmp_path, signal.SIGKILL) == -signal.SIGKILL
+    assert demo.states() == {"mine": "interrupted"}
+    assert ids(demo.audit()) == ["patch.interrupted"]
+    demo.core.write_text("# an edit of the next day\n")
+    demo.revert("mine")
+    assert everything(demo.venv.root) == before
+    (copy,) = (snapshot.cache_folder() / "interrupted/mine").rglob("core.py")
+    assert copy.read_text() == "# an edit of the next day\n"
+
+
+TEXTS = st.lists(
+    st.sampled_from([b"a\n", b"a\r\n", b"-- b\n", b"++ c\n", b"\n", b"\r", b"\xff", b"\0", b"@@"]),
+    max_size=12,
+).map(b"".join)
+
+
+@pytest.mark.slow
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(before=TEXTS, after=TEXTS, name=st.sampled_from(["a b.txt", "é.json", "tests/x.md"]))
+def test_any_bytes_come_out_as_the_command_left_them(demo, tmp_path, before, after, name):
+    path = f"demo/{name}"
+    demo.venv.install("demo", "1.0", {**FILES, path: before})
+    source, work = write(tmp_path / "after", after + b"!"), tmp_path / os.urandom(4).hex()
+    demo.work = work
+    done(demo.new(command=["cp", source, demo.site / path]))
+    assert (demo.site / path).read_bytes() == after + b"!"
+    done(demo.revert("mine"))
+    assert (demo.site / path).read_bytes() == before
