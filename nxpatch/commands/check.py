@@ -24,7 +24,7 @@ from nxpatch.matrix.releases import Matrix, load_matrix
 from nxpatch.matrix.repair import repair
 from nxpatch.matrix.rules import advise
 from nxpatch.patching.catalogue import Catalogue, bundled_repairs
-from nxpatch.patching.state import inspect
+from nxpatch.patching.state import Inspection, inspect
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, PatchStatus, Report, Table
 
@@ -90,7 +90,9 @@ def _check_target(
     stack = read_stack(target, names, instance=instance_name(instance))
     sdk = identify(stack, matrix)
     patched = inspect(target)
-    findings = [*patched.findings, *_required(target, patched.patches, require)]
+    recorded = {patch.id for patch in patched.patches}
+    required = [name if name in recorded else catalogue.include(name) for name in require]
+    findings = [*patched.findings, *_required(target, patched, required, catalogue)]
     patches = list(patched.patches)
     if patches:
         from nxpatch.patching.outdated import find_outdated  # it imports the planner
@@ -101,14 +103,13 @@ def _check_target(
     if lock is not None:
         findings += drift_from(lock, target, stack, patched)
     if is_neuron_stack(sdk):
-        recorded = {patch.id for patch in patches}
         findings = judge_stack(sdk, stack) + findings + _hook(sdk, target)
         findings += advise(sdk, recorded, lambda *file: _hash(target, *file), target.command)
     else:
         findings.append(no_stack_in("check"))
     wanted = [f.subject for f in findings if f.id in ("patch.suggested", "patch.required")]
     unrecorded = dict.fromkeys(id for id in wanted if all(id != patch.id for patch in patches))
-    patches += [PatchStatus(id, "not-applied") for id in unrecorded]
+    patches += [PatchStatus(id, "not-applied") for id in unrecorded if not patched.unreadable]
     report = _report(sdk, stack, findings)
     details = {**report.details, "available": [patch.id for patch in available]}
     return replace(report, patches=patches, details=details)
@@ -129,13 +130,24 @@ def _report(sdk: SdkMatch, stack: Stack, findings: list[Finding]) -> Report:
 
 
 def _required(
-    target: Target, patches: Sequence[PatchStatus], require: Collection[str]
+    target: Target, patched: Inspection, ids: Collection[str], catalogue: Catalogue
 ) -> Iterator[Finding]:
-    states = {patch.id: patch.state for patch in patches}
-    for id in dict.fromkeys(require):
-        if (state := states.get(id, "not-applied")) != "applied":
-            message = f"{id} is required, but it is {state.replace('-', ' ')}."
-            yield Finding("patch.required", "error", id, message, target.command("apply", id))
+    states = {patch.id: patch.state for patch in patched.patches}
+    faults = {one.subject: one for one in patched.findings if one.level != "ok"}
+    for id in dict.fromkeys(ids):
+        if patched.unreadable:
+            reason, hint = "its state is not known.", ""
+        elif id in catalogue.sources and id not in states:
+            reason, hint = "it is not applied.", target.command("apply", catalogue.sources[id].name)
+        elif id not in states:
+            reason, hint = "it is not applied.", "Apply it from its folder or diff file."
+        elif states[id] != "applied":
+            reason, hint = f"it is {states[id]}.", faults[id].hint
+        elif id in faults:
+            reason, hint = faults[id].message, faults[id].hint
+        else:
+            continue
+        yield Finding("patch.required", "error", id, f"{id} is required, but {reason}", hint)
 
 
 def _hook(sdk: SdkMatch, target: Target) -> list[Finding]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ from typing import Any
 from nxpatch.commands.check import check
 from nxpatch.commands.shared.reporting import name_target, reporting
 from nxpatch.environment.instances import find_instance
-from nxpatch.environment.interpreter import AWS_PLACES, find_neuron_venvs
+from nxpatch.environment.interpreter import AWS_PLACES, as_arguments, find_neuron_venvs
 from nxpatch.files.text import AnyPath
 from nxpatch.matrix.releases import load_matrix
+from nxpatch.patching.catalogue import Catalogue
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding, Report, Table
 
@@ -37,13 +38,18 @@ def check_all(
     if not venvs:
         hint = "Name the folder that holds your venvs with --search."
         raise CannotTell("stack.none", "stack", f"There is no Neuron venv in {places}.", hint)
-    reports = {venv: _check_one(venv, require, options) for venv in venvs}
+    catalogue = Catalogue(options.get("patch_dirs", ()))
+    required = {catalogue.include(name): name for name in require}
+    reports = {venv: _check_one(venv, required, options) for venv in venvs}
     findings = [replace(f, target=str(venv)) for venv, r in reports.items() for f in r.findings]
     patches = [replace(p, target=str(venv)) for venv, r in reports.items() for p in r.patches]
-    for id in require:
+    for id in required:
         if all(patch.id != id for patch in patches):
             message = f"{id} is required, but no venv has it."
-            hint = shlex.join(["nxpatch", "apply", id, "--python", str(venvs[0])])
+            hint = "Apply it from its folder or diff file."
+            if source := catalogue.sources.get(id):
+                words = as_arguments(["apply", source.name, "--python", str(venvs[0])])
+                hint = shlex.join(["nxpatch", *words])
             findings.append(Finding("patch.required", "error", id, message, hint))
     verdicts = [
         {"target": str(venv), "status": report.status, **report.details}
@@ -62,10 +68,11 @@ def check_all(
     )
 
 
-def _check_one(venv: Path, require: Sequence[str], options: dict[str, Any]) -> Report:
+def _check_one(venv: Path, required: Mapping[str, str], options: dict[str, Any]) -> Report:
+    """`required` has each patch as the user named it, by id."""
     report = check(python=venv, **options)
     helpful = [*(patch.id for patch in report.patches), *report.details.get("available", ())]
-    concerned = [id for id in require if id in helpful]
+    concerned = [name for id, name in required.items() if id in helpful]
     if concerned:
         report = check(python=venv, require=concerned, **options)
     # A venv that cannot even be run is a fault of the image, not of the command line.

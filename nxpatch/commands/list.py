@@ -12,6 +12,7 @@ from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.files.text import AnyPath
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.patching.outdated import find_outdated
 from nxpatch.patching.state import inspect
 from nxpatch.report.model import PatchStatus, Report, Table
 
@@ -33,6 +34,7 @@ def list_patches(*, python: AnyPath | None = None, patch_dirs: Iterable[AnyPath]
     patches, installed = patch_states(inspection, catalogue), InstalledHashes(target)
     described = {patch.id: _describe(patch, installed) for patch in catalogue.folders}
     findings = list(count_available(available_patches(installed, inspection.files), target))
+    findings += find_outdated(target, catalogue) if inspection.patches else []
     sections = [*_tables(patches, described), _LEGEND]
     return Report("list", "", findings, patches, {"catalogue": described}, sections)
 

@@ -20,6 +20,7 @@ from nxpatch.patching.definition.download import is_url, public
 from nxpatch.patching.definition.manifest import Change
 from nxpatch.patching.definition.sources import DiffFile, PatchFolder
 from nxpatch.patching.installs import Installs
+from nxpatch.patching.outdated import find_outdated
 from nxpatch.patching.state import inspect
 from nxpatch.patching.store.workspace import open_workspace
 from nxpatch.report.errors import BadInput
@@ -63,7 +64,11 @@ def show(
         sections, details = _diff(source, target, findings)
     else:
         sections, details = _applied(name, target)
-    state = "unknown" if inspection.unreadable else status.state
+    state: str = "unknown" if inspection.unreadable else status.state
+    outdated = find_outdated(target, catalogue.only(source)) if source and applied else []
+    findings += outdated
+    if any(one.id == "patch.outdated" for one in outdated):
+        state += ", but older than this"
     title = _wrapped(f"{status.id} ({state}): {source.summary if source else status.summary}")
     patches = [] if inspection.unreadable else [status]
     return Report("show", "", findings, patches, details, [title, *sections])

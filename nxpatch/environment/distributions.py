@@ -35,10 +35,55 @@ class Distribution:
         """The folder that the paths in RECORD are relative to."""
         return self.metadata.parent
 
-    def installed_code_for(self, module: str) -> bool:
-        """Whether RECORD lists that top-level package, or a .pth file that may lead to it."""
+    @property
+    def checkout(self) -> Path:
+        """The folder that an editable install was made from."""
+        from urllib.parse import unquote, urlsplit
+
+        return Path(unquote(urlsplit(self.url).path)).resolve()
+
+    def holds(self, location: Path) -> bool:
+        """Whether that top-level folder or module is where this install keeps its code."""
+        if self.origin != "editable":
+            return location.parent.resolve() == self.site.resolve()
+        place, checkout = location.resolve(), self.checkout
+        # A venv inside the checkout holds other packages' code.
+        return (
+            place.is_relative_to(checkout)
+            and "site-packages" not in place.relative_to(checkout).parts
+        )
+
+    def has_lost_code(self, module: str, location: Path | None) -> bool:
+        """Whether it installed a top-level package whose source is now all deleted or emptied."""
+        if location and _has_content(location / "__init__.py"):
+            return False
         record = "\n" + _text(self.metadata / "RECORD")
-        return f"\n{module}/" in record or ".pth," in record
+        listed = f"\n{module}/" in record
+        if location is None:
+            return listed or ".pth," in record
+        if listed:
+            rows = re.finditer(rf"\n{module}/([^,\n]*\.py),[^,\n]*,[1-9]", record)
+            return _all_empty(location / row[1] for row in rows)
+        # With no list to go by, a lone empty __init__.py may be all that there ever was.
+        init = location / "__init__.py"
+        others = (path for path in location.rglob("*.py") if path != init)
+        return location.is_dir() and _all_empty(others, if_none=not init.exists())
+
+
+def _all_empty(sources: Iterable[Path], *, if_none: bool = False) -> bool:
+    empty = if_none
+    for source in sources:
+        if _has_content(source):
+            return False
+        empty = True
+    return empty
+
+
+def _has_content(source: Path) -> bool:
+    """An image may keep a module's bytecode in the place of its source."""
+    if os.path.exists(source):
+        return os.path.getsize(source) > 0
+    return os.path.exists(f"{source}c")
 
 
 def normalise(name: str) -> str:

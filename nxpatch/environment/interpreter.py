@@ -9,11 +9,11 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
-from typing import Any
+from typing import Any, NamedTuple
 
 from nxpatch.environment import distributions
 from nxpatch.environment.distributions import Distribution
@@ -26,6 +26,13 @@ _MARKER = "nxpatch-probe "
 _PROBE_SECONDS = 60
 
 
+class Found(NamedTuple):
+    """Where the target's `import` finds one top-level name."""
+
+    used: Sequence[Path] = ()  # a file or a folder; a namespace package may have several
+    copies: Sequence[Path] = ()  # those, and the ones that they hide
+
+
 @dataclass
 class Target:
     """The Python environment that a command works on."""
@@ -35,7 +42,8 @@ class Target:
     version: str
     prefix: Path
     search_path: list[Path]
-    _modules: dict[str, Path | None]
+    extension_suffixes: list[str]
+    _modules: dict[str, Found]
 
     @classmethod
     def open(cls, python: AnyPath | None = None, modules: Iterable[str] = ()) -> Target:
@@ -48,6 +56,7 @@ class Target:
             answer["version"],
             Path(answer["prefix"]),
             [Path(entry) for entry in answer["path"]],
+            answer["extensions"],
             _locations(answer),
         )
 
@@ -57,10 +66,13 @@ class Target:
 
     def locate(self, modules: Iterable[str]) -> dict[str, Path | None]:
         """The folder or file that `import` would use for each top-level name. Imports nothing."""
+        return {name: next(iter(found.used), None) for name, found in self.find(modules).items()}
+
+    def find(self, modules: Iterable[str]) -> dict[str, Found]:
         names = list(modules)
-        if unknown := [name for name in names if name not in self._modules]:
+        if unknown := [name for name in names if name.isidentifier() and name not in self._modules]:
             self._modules.update(_locations(_probe(self.python, unknown)))
-        return {name: self._modules.get(name) for name in names}
+        return {name: self._modules.get(name, Found()) for name in names}
 
     @functools.cached_property
     def _metadata(self) -> dict[str, list[str]]:
@@ -74,12 +86,29 @@ class Target:
         return distributions.read_all(self._metadata.get(distributions.normalise(name), ()))
 
     def distribution(self, name: str) -> Distribution | None:
+        """The one that Python sees first. `Installs` says which one is patched."""
         return next(iter(self.copies(name)), None)
 
     def command(self, *words: str) -> str:
         """An nxpatch command line for this target, to paste."""
         python = ["--python", str(self.python)] if self.named else []
-        return shlex.join(["nxpatch", *words, *python])
+        return shlex.join(["nxpatch", *as_arguments([*words, *python])])
+
+
+def as_arguments(words: Sequence[str]) -> list[str]:
+    """A command, its names and then its options, written so that a name such as -x is no option."""
+
+    def is_dashed(word: str) -> bool:
+        return word.startswith("-") and word[1:2] not in ("", "-")
+
+    end = next((at for at, word in enumerate(words) if word.startswith("--")), len(words))
+    command, names = words[:1], words[1:end]
+    options: list[str] = []
+    for word in words[end:]:
+        options.append(f"{options.pop()}={word}" if is_dashed(word) else word)
+    if any(map(is_dashed, names)):
+        return [*command, *options, "--", *names]
+    return [*words[:end], *options]
 
 
 def find_interpreter(python: AnyPath | None) -> Path:
@@ -121,8 +150,11 @@ def _probe(python: Path, modules: Iterable[str]) -> dict[str, Any]:
     raise BadInput("target.not-python", "--python", message)
 
 
-def _locations(answer: dict[str, Any]) -> dict[str, Path | None]:
-    return {name: Path(place) if place else None for name, place in answer["modules"].items()}
+def _locations(answer: dict[str, Any]) -> dict[str, Found]:
+    return {
+        name: Found([*map(Path, used)], [*map(Path, copies)])
+        for name, (used, copies) in answer["modules"].items()
+    }
 
 
 AWS_PLACES = ("/opt/aws_neuronx_venv_*", "/opt/conda", "/opt/conda/envs/*")

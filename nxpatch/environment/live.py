@@ -66,16 +66,7 @@ def _package(copies: Sequence[Distribution], location: Path | None) -> Package:
         origin=first.origin,
         url=first.url,
         copies=listed if len(copies) > 1 else (),
-        shadowed_by=str(location) if location and not _belongs(location, first) else "",
-        hollow=bool(module) and location is None and first.installed_code_for(module),
+        shadowed_by=str(location) if location and not first.holds(location) else "",
+        hollow=bool(module) and first.has_lost_code(module, location),
         placeholder=first.placeholder,
     )
-
-
-def _belongs(location: Path, distribution: Distribution) -> bool:
-    if distribution.origin != "editable":
-        return location.parent.resolve() == distribution.site.resolve()
-    from urllib.parse import unquote, urlsplit
-
-    checkout = Path(unquote(urlsplit(distribution.url).path))
-    return location.resolve().is_relative_to(checkout.resolve())

@@ -56,9 +56,10 @@ class _Contract:
             try:
                 found += self._check_module(path)
             except SyntaxError as error:
-                message = f"Cannot parse {_place(error.filename or path, error.lineno or 1)}"
-                message += f" ({error.msg}), so {HOOK} was not checked there."
-                found.append(Finding("hook.unreadable", "skipped", HOOK, message, undecided=True))
+                place = _place(error.filename or path, error.lineno or 1)
+                found.append(_unreadable(place, error.msg))
+            except (RecursionError, MemoryError):  # Python's parser raises either
+                found.append(_unreadable(_place(path, 1), "it is nested too deeply"))
         self.findings = list(dict.fromkeys(found))
 
     def _check_module(self, path: str) -> Iterator[Finding]:
@@ -133,6 +134,11 @@ class _Contract:
         inherited = next(source.methods(source.lineage(cls)[through_super:], name), None)
         overrides = source.methods(source.family(cls)[1:], name) if receiver == "self" else ()
         return [*([inherited] if inherited else []), *overrides]
+
+
+def _unreadable(place: str, reason: str) -> Finding:
+    message = f"Cannot parse {place} ({reason}), so {HOOK} was not checked there."
+    return Finding("hook.unreadable", "skipped", HOOK, message, undecided=True)
 
 
 def _holders(site: Site) -> set[str]:

@@ -57,7 +57,7 @@ def _judge_location(sdk: SdkMatch, package: Package) -> Iterator[Finding]:
         yield Finding("package.shadowed", "error", name, message, hint)
     elif package.hollow:
         message = (
-            f"{name} {package.version} is recorded as installed, but Python cannot find its code."
+            f"{name} {package.version} is recorded as installed, but its code is gone or empty."
         )
         hint = repair(sdk, name, reinstall=True) or "Install it again."
         # An editable install's checkout may be a volume that is mounted later.

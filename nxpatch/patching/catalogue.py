@@ -63,6 +63,19 @@ class Catalogue:
             replace(source, package=normalise(package)) if isinstance(source, DiffFile) else source
         )
 
+    def include(self, name: str) -> str:
+        """Adds the patch folder or diff file of that path, if it is one. Returns its id."""
+        is_path = name not in self.sources and os.path.exists(name)
+        if is_path and (source := self.find(name)):
+            self.sources[source.id] = source
+            return source.id
+        return name
+
+    def only(self, source: PatchSource) -> Catalogue:
+        catalogue = Catalogue()
+        catalogue.sources = {source.id: source}
+        return catalogue
+
     def unknown(self, name: str, applied: Collection[str] = ()) -> BadInput:
         near = difflib.get_close_matches(name.lower(), [*self.sources, *applied], n=1)
         message = f"There is no patch, folder or diff file named {name!r}."
@@ -113,6 +126,8 @@ def _read_diff(name: str, pin: str, package: str, id: str) -> DiffFile:
         return DiffFile(id or diff_id(name), public(name), download(name, pin), package)
     if not id and (name == "-" or not os.path.isfile(name)):
         raise BadInput("usage", "--id", "A diff from a pipe has no name, so it needs --id.")
+    if not id and diff_id(name).startswith("--"):
+        raise BadInput("usage", "--id", f"{name} is named like an option, so it needs --id.")
     data = read_bytes(name)
     if pin:
         check_pin(data, pin, display_name(name))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nxpatch.environment.interpreter import Target
+from nxpatch.environment.interpreter import Target, as_arguments
 
 
 class CommandLine(NamedTuple):
@@ -38,5 +38,5 @@ class CommandLine(NamedTuple):
             launcher = [sys.executable, str(script)]
         elif script.name == "nxpatch":
             launcher = [str(script)]
-        words = [*self.words, "--python", str(self.target.python)]
+        words = as_arguments([*self.words, "--python", str(self.target.python)])
         return shlex.join(["sudo", *launcher, *words]) + self._ending

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Mapping
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.bundled import bundled
-from nxpatch.patching.installs import module_of
+from nxpatch.patching import state
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
-from nxpatch.patching.store.disk import extensions_of
 from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import CannotTell
-from nxpatch.report.model import Finding, indented
+from nxpatch.report.model import Finding
 
 _SECONDS = 300
 _MARSHAL_VERSION = 4  # every Python 3 that nxpatch supports reads it
@@ -61,20 +60,9 @@ def patched_syntax_errors(workspace: Workspace, plan: Plan) -> list[Finding]:
 
 
 def shadowed(workspace: Workspace, plan: Plan) -> Iterator[Finding]:
-    """Warns of each changed module that `import` would find somewhere else."""
-    modules = {module_of(place.path): place for place in plan.result.files}
-    for module, found in workspace.target.locate(modules).items():
-        install = workspace.installs.require(modules[module].package)
-        site = install.distribution.site.resolve()
-        if found and not install.editable and found.parent.resolve() != site:
-            message = f"The patched {install.name} is not the one that is imported:\n  {found}"
-            yield Finding("patch.shadowed", "warning", install.name, message)
-    places = {workspace.path(place): place for place in plan.result.files}
-    if stale := [path for path in extensions_of(places) if path not in places]:
-        package = places[stale[0].with_name(f"{module_of(stale[0].name)}.py")].package
-        message = (
-            "Python imports these compiled modules in place of the patched source, so that "
-            f"part of the patch has no effect:{indented(stale)}"
-        )
-        hint = "Have the patch delete them too, or build the package from patched source."
-        yield Finding("patch.shadowed", "warning", package, message, hint)
+    """Warns of each package whose changed files `import` would not use."""
+    files = plan.result.files
+    deleted = {workspace.path(place) for place, file in files.items() if file is None}
+    for package in sorted({place.package for place in files}):
+        places = [place for place in files if place.package == package]
+        yield from state.shadowed(package, places, workspace.installs, deleted)

@@ -1,4 +1,4 @@
-"""Where the files of the target's packages are, and which paths a patch may touch."""
+"""Which files a package's name means, whether Python imports them, and which a patch may touch."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import difflib
 import functools
 import os
 import re
+from collections.abc import Mapping, Sequence
+from importlib import machinery
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
 
 from nxpatch.environment.distributions import Distribution
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.content import Place, hash_on_disk
 from nxpatch.patching.record import RecordFile
 from nxpatch.report.errors import Stop
-from nxpatch.report.model import Finding
+from nxpatch.report.model import Finding, indented
 
 _ODD = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+# Not that of an environment which only lies under the prefix, as conda's do.
+_SITE = re.compile(r"(?:local/)?lib\w*/[^/]+/(?:site|dist)-packages")
 
 
 def top_level(path: str) -> str:
@@ -25,6 +29,14 @@ def top_level(path: str) -> str:
 
 def module_of(path: str) -> str:
     return top_level(path).partition(".")[0]
+
+
+class InstallStamp(NamedTuple):
+    """What a package's install looked like when it was patched, to notice a reinstall."""
+
+    version: str
+    contents: str
+    record: str | None  # SHA-256 of RECORD as the installer left it
 
 
 class Install:
@@ -38,6 +50,7 @@ class Install:
         self.version = distribution.version
         self.editable = distribution.origin == "editable"
         self.record_path = distribution.metadata / "RECORD"
+        self.rivals: Sequence[Install] = ()  # others in its folder that may own the same files
 
     @functools.cached_property
     def record(self) -> RecordFile | None:
@@ -50,12 +63,26 @@ class Install:
     def borrowed(self) -> bool:
         """Whether the target only sees it, and another environment owns it."""
         own = {site.resolve() for site in own_sites(self._target)}
-        return not self.editable and self.distribution.site.resolve() not in own
+        site = self.distribution.site.resolve()
+        if site in own:
+            return False
+        # `setup.py develop` keeps the metadata in the checkout, and links to it.
+        links = (link for one in own for link in one.glob("*.egg-link") if link.is_file())
+        return all(_linked_folder(link) != site for link in links)
 
     @property
     def contents(self) -> str:
         """A value that changes when other code is installed under this name."""
         return self.record.fingerprint() if self.record else self.distribution.url
+
+    def is_stamped(self, stamp: InstallStamp) -> bool:
+        """Whether it is still the install that was patched. A damaged RECORD is no new install."""
+        if self.version != stamp.version:
+            return False
+        if self.contents == stamp.contents:
+            return True
+        had_record = bool(stamp.record) and self.distribution.metadata.suffix == ".dist-info"
+        return had_record and not self.editable and (not self.record or self.record.is_damaged())
 
     @functools.cached_property
     def top_levels(self) -> set[str]:
@@ -89,30 +116,86 @@ class Install:
         root = self.root(top)
         return root / rest if root else None
 
+    def imported_instead(self, path: str) -> Path | None:
+        """What `import` takes in the place of that file, or of a folder above it."""
+        own, (top, *inner) = self.locate(path), path.split("/")
+        used = self._target.find([module_of(top)])[module_of(top)].used
+        if own is None or not used:
+            return None
+        ours = {os.path.realpath(one) for one in (own, *own.parents[: len(inner)])}
+        if path.endswith(".py") and own.is_file():
+            for name in inner:
+                used = self._found_in(used, name.removesuffix(".py")) or used
+        return None if ours.intersection(map(os.path.realpath, used)) else used[0]
+
+    def _found_in(self, folders: Sequence[Path], name: str) -> list[Path]:
+        """One step of an import: the first module or package, or else each part of a namespace."""
+        loaders = [
+            (machinery.ExtensionFileLoader, self._target.extension_suffixes),
+            (machinery.SourceFileLoader, [".py", ".pyc"]),
+        ]
+        parts = []
+        for folder in folders:
+            spec = machinery.FileFinder(str(folder), *loaders).find_spec(name)
+            if spec and spec.origin:
+                origin = Path(spec.origin)
+                return [origin if origin.parent == folder else origin.parent]
+            parts += [folder / name] if spec else []
+        return parts
+
     def _in_checkout(self, top: str) -> Path | None:
         module = top.removesuffix(".py")
-        found = self._target.locate([module])[module] if module.isidentifier() else None
-        if found is None or found.is_dir() != (module == top):
-            return None
-        checkout = Path(unquote(urlsplit(self.distribution.url).path)).resolve()
-        # A venv inside the checkout holds other packages' code.
-        if not found.resolve().is_relative_to(checkout) or "site-packages" in found.resolve().parts:
-            return None
-        return found.resolve()
+        found = self._target.find([module])[module]
+        places = [
+            place.resolve()
+            for place in (*found.used, *found.copies)
+            if place.is_dir() == (module == top) and self.distribution.holds(place)
+        ]
+        # PYTHONPATH may lead to a second copy within the checkout, such as build/lib.
+        added = {Path(one).resolve() for one in os.getenv("PYTHONPATH", "").split(":") if one}
+        return min(places, key=lambda place: place.parent in added, default=None)
 
 
 class Installs:
     """The target's installed distributions, each read once."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, stamps: Mapping[str, InstallStamp] | None = None) -> None:
+        """`stamps` are the ledger's, and keep a name to the copy that was patched."""
         self.target = target
+        self._stamps = stamps or {}
         self._read: dict[str, Install | None] = {}
 
     def get(self, name: str) -> Install | None:
+        """The copy that was patched, else the target's own whatever hides it, else the first."""
         if name not in self._read:
-            distribution = self.target.distribution(name)
-            self._read[name] = Install(self.target, distribution) if distribution else None
+            by_folder: dict[Path, list[Install]] = {}
+            for copy in self.target.copies(name):
+                by_folder.setdefault(copy.site, []).append(Install(self.target, copy))
+            self._read[name] = min(
+                map(_owner_of_files, by_folder.values()),
+                key=lambda one: len(by_folder) > 1 and (not self._is_patched(one), one.borrowed),
+                default=None,
+            )
         return self._read[name]
+
+    def _is_patched(self, install: Install) -> bool:
+        stamp = self._stamps.get(install.name)
+        # An editable install's stamp names its checkout. Any other fits a copy of the files too.
+        identified = install.editable or not install.borrowed
+        return stamp is not None and identified and install.is_stamped(stamp)
+
+    def certain(self, name: str) -> Install | None:
+        """As `get`, but a refusal if it cannot be told which release the files are of."""
+        install = self.get(name)
+        if install and install.rivals:
+            folders = [one.distribution.metadata for one in (install, *install.rivals)]
+            message = (
+                f"{name} is recorded {len(folders)} times in one folder, and its files do not "
+                f"tell which is right:{indented(folders)}"
+            )
+            hint = "Remove all of those but the one that was installed last."
+            raise Stop(Finding("package.duplicate", "error", name, message, hint))
+        return install
 
     def all(self) -> list[Install]:
         return [install for name in self.target.distribution_names() if (install := self.get(name))]
@@ -131,7 +214,7 @@ class Installs:
 
     def require(self, name: str) -> Install:
         """The package, or a refusal if it is missing or belongs to another environment."""
-        install = self.get(name)
+        install = self.certain(name)
         if install is None:
             near = difflib.get_close_matches(name, self.target.distribution_names(), 1, 0.85)
             module = name.replace("-", "_")
@@ -140,7 +223,7 @@ class Installs:
             message += f" Did you mean {near[0]}?" if near else ""
             hint = "Name the environment that has it with --python."
             raise Stop(Finding("patch.package-missing", "error", name, message, hint))
-        if install.borrowed:
+        if install.borrowed and not self._is_patched(install):
             site = install.distribution.site
             message = f"{name} is borrowed from outside this environment:\n  {site}"
             hint = "Install it in this environment, or name the one that owns it with --python."
@@ -169,13 +252,42 @@ class Installs:
         return path
 
 
+def _owner_of_files(installs: Sequence[Install]) -> Install:
+    """Of those that one folder records, as after `pip install --ignore-installed`, the true one."""
+    if len(installs) == 1:
+        return installs[0]
+    matching = [one for one in installs if _matches_files(one, installs)]
+    if len(matching) == 1:
+        return matching[0]
+    first, *rivals = installs
+    first.rivals = rivals
+    return first
+
+
+def _matches_files(install: Install, among: Sequence[Install]) -> bool:
+    """Whether its RECORD has rows that the others do not all share, and is right about each."""
+    record = install.record
+    claims = {path: record.sha256(path) for path in record.code_paths()} if record else {}
+    disputed = [
+        path
+        for path, digest in claims.items()
+        if digest and any(not one.record or one.record.sha256(path) != digest for one in among)
+    ]
+    site = install.distribution.site
+    return bool(disputed) and all(hash_on_disk(site / path) == claims[path] for path in disputed)
+
+
+def _linked_folder(link: Path) -> Path:
+    return (link.parent / link.read_text("utf-8", "replace").partition("\n")[0]).resolve()
+
+
 def own_sites(target: Target) -> list[Path]:
     """The target's site folders, without those that it borrows from elsewhere."""
     return [
         folder
         for folder in target.search_path
-        if folder.name in ("site-packages", "dist-packages")
-        and folder.is_relative_to(target.prefix)
+        if folder.is_relative_to(target.prefix)
+        and _SITE.fullmatch(str(folder.relative_to(target.prefix)))
         and folder.is_dir()
     ]
 

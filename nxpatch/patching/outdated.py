@@ -39,7 +39,7 @@ def _compare(workspace: Workspace, catalogue: Catalogue) -> Iterator[Finding]:
             yield Finding("patch.not-compared", "skipped", id, message)
             continue
         if stored and changes_on(stored, entry) != changes_on(current, entry):
-            message = f"{id} is outdated: the catalogue's makes other changes than the one applied."
+            message = f"{id} is outdated: the applied one is older, and makes other changes."
             words = ["apply", source.name, *["--allow-untested"] * _untested(entry, stored)]
             hint = f"Bring it up to date:\n{workspace.target.command(*words)}"
             yield Finding("patch.outdated", "warning", id, message, hint)

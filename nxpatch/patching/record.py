@@ -6,9 +6,13 @@ import base64
 import csv
 import hashlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 
 from nxpatch.patching.content import sha256, to_bytes, to_text
+
+_SHA256 = re.compile(r"sha256=(?:(?P<hex>[0-9a-f]{64})|(?P<base64>[A-Za-z0-9_+/-]{43})=?)")
+_ROW = re.compile(rf"[^\0]+,(?:{_SHA256.pattern}|(?!sha256=)\w{{1,20}}=[^,]+)?,\d*\s*")
 
 
 class RecordFile:
@@ -19,8 +23,8 @@ class RecordFile:
         self._lines: dict[str, str] = {}
         self._hashes: dict[str, str] = {}
         for line in to_text(data).replace("\r\n", "\n").split("\n"):
-            fields = next(csv.reader([line])) if '"' in line else line.split(",")
             if line:
+                fields = _fields(line)
                 self._lines[fields[0]] = line
                 self._hashes[fields[0]] = "".join(fields[1:2])
 
@@ -36,16 +40,22 @@ class RecordFile:
             path
             for path in self._lines
             if not path.startswith(("../", "/"))
+            and "\0" not in path
             and not path.endswith((".pyc", ".pth"))
             and not path.partition("/")[0].endswith((".dist-info", ".data"))
         ]
 
     def sha256(self, path: str) -> str | None:
-        algorithm, _, digest = self._hashes.get(path, "").partition("=")
-        if algorithm != "sha256":
+        """None if the file is not listed, has no such hash, or has a damaged row."""
+        match = _SHA256.fullmatch(self._hashes.get(path, ""))
+        if match is None:
             return None
         # Some builders write hex, against the specification.
-        return digest if len(digest) == 64 else base64.urlsafe_b64decode(digest + "==").hex()
+        return match["hex"] or base64.urlsafe_b64decode(match["base64"] + "=").hex()
+
+    def is_damaged(self) -> bool:
+        """Whether it is empty, or has a row that no installer writes."""
+        return not self._lines or not all(map(_ROW.fullmatch, self._lines.values()))
 
     def fingerprint(self) -> str:
         """Changes when other code is installed, but not when the environment is moved."""
@@ -65,6 +75,13 @@ class RecordFile:
             return original
         end = "\r\n" if b"\r\n" in self.data else "\n"
         return RecordFile(to_bytes("".join(line + end for line in lines)))
+
+
+def _fields(line: str) -> list[str]:
+    try:
+        return next(csv.reader([line])) if '"' in line else line.split(",")
+    except csv.Error:
+        return [line]
 
 
 def _row(path: str, data: bytes) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from nxpatch.environment.artifacts import GraphPatch
 from nxpatch.environment.interpreter import Target
-from nxpatch.patching.installs import Installs
+from nxpatch.patching.content import Place
+from nxpatch.patching.installs import Installs, module_of
 from nxpatch.patching.plan.layers import Entry, Survey
 from nxpatch.patching.store.ledger import Ledger, Store
 from nxpatch.patching.store.survey import find_interrupted, take_survey
@@ -48,7 +50,7 @@ def inspect(target: Target, outlook: Outlook | None = None) -> Inspection:
 def _inspect(target: Target, store: Store, outlook: Outlook | None) -> Inspection:
     interrupted = {finding.subject: finding for finding in find_interrupted(store, target)}
     ledger = store.read_ledger()
-    installs = Installs(target)
+    installs = Installs(target, ledger.stamps)
     survey = take_survey(ledger, installs)
     result = Inspection([], [], {})
     for entry in survey.entries:
@@ -57,6 +59,8 @@ def _inspect(target: Target, store: Store, outlook: Outlook | None) -> Inspectio
         result.findings.append(finding or _describe(entry, survey, installs, outlook))
         result.patches.append(PatchStatus(entry.id, state, entry.summary))
         result.files[entry.id] = {layer.path: survey.hashes[layer.place] for layer in entry.layers}
+        places = [layer.place for layer in entry.live]
+        result.findings.extend(shadowed(entry.id, places if state == "applied" else [], installs))
     for id, finding in interrupted.items():
         if id not in result.files:
             result.findings.append(finding)
@@ -70,6 +74,23 @@ def _inspect(target: Target, store: Store, outlook: Outlook | None) -> Inspectio
         if entry.graph and entry.live and (applied_at := store.written_at(entry.definition))
     ]
     return result._replace(graph_patches=graph_patches)
+
+
+def shadowed(
+    subject: str, places: Sequence[Place], installs: Installs, leaving: Collection[Path] = ()
+) -> Iterator[Finding]:
+    """Warns if Python imports something else than these files, other than what is `leaving`."""
+    installs.target.find({module_of(place.path) for place in places})  # one run for them all
+    found = (
+        install.imported_instead(place.path)
+        for place in places
+        if (install := installs.get(place.package))
+    )
+    if others := [one for one in dict.fromkeys(found) if one and one not in leaving]:
+        message = f"Python imports these in place of patched files of {subject}:{indented(others)}"
+        hint = "Take another copy's folder off PYTHONPATH and out of any .pth file, or remove it. "
+        hint += "Have the patch delete a compiled module, or build that from patched source."
+        yield Finding("patch.shadowed", "warning", subject, message, hint)
 
 
 def _check_backups(store: Store, ledger: Ledger) -> list[Finding]:

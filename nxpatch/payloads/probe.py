@@ -5,6 +5,7 @@ import sys
 if not getattr(sys.flags, "safe_path", False):
     del sys.path[0]
 
+import _imp
 import os
 
 TYPE_CHECKING = False  # importing typing would add a quarter to this script's time
@@ -21,20 +22,30 @@ def find(name: str) -> "ModuleSpec | None":
     return None
 
 
-def location(name: str) -> "str | None":
-    spec = find(name)
+def locations(spec: "ModuleSpec | None") -> "list[str]":
+    """A module's file, or a package's folders: a namespace package may have several."""
     if spec is None:
-        return None
-    for folder in spec.submodule_search_locations or ():
-        return os.path.abspath(folder)
-    return os.path.abspath(spec.origin) if spec.has_location and spec.origin else None
+        return []
+    files = [spec.origin] if spec.has_location and spec.origin else []
+    return [os.path.abspath(one) for one in spec.submodule_search_locations or files]
+
+
+def every_copy(name: str) -> "list[str]":
+    specs = []
+    for finder in sys.meta_path:
+        if getattr(finder, "__name__", "") == "PathFinder":
+            specs += [finder.find_spec(name, [entry]) for entry in sys.path]
+        elif hasattr(finder, "find_spec"):
+            specs.append(finder.find_spec(name, None))
+    return [place for spec in specs for place in locations(spec)]
 
 
 answer = {
     "version": ".".join(map(str, sys.version_info[:3])),
     "prefix": sys.prefix,
     "path": [os.path.abspath(entry) for entry in sys.path],
-    "modules": {name: location(name) for name in sys.argv[1:]},
+    "modules": {name: (locations(find(name)), every_copy(name)) for name in sys.argv[1:]},
+    "extensions": _imp.extension_suffixes(),
 }
 # A .pth file may print too, so the answer has a marked line of its own.
 print("\nnxpatch-probe " + ascii(answer), flush=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import bundled_repairs
+from nxpatch.patching.state import inspect
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ def repairing(*finding_ids: str) -> list[str]:
 def remedy_for(finding_id: str, target: Target, site_packages: Path) -> Remedy:
     """Suggests the patches that the target lacks, or else says that those it has do not work."""
     lacking, present = [], []
+    applied = {one.id for one in inspect(target).patches if one.state in ("applied", "modified")}
     for patch in bundled_repairs(finding_id):
+        # The files that a patch adds also show one that was copied in by hand.
         added = [one.path for part in patch.manifest.package for one in part.change if one.file]
-        if any((site_packages / path).exists() for path in added):
+        if patch.id in applied or any((site_packages / path).exists() for path in added):
             present.append(patch.id)
         else:
             lacking.append(patch.id)

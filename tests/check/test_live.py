@@ -1,6 +1,8 @@
 """check on real venvs."""
 
+import py_compile
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +72,26 @@ def test_a_package_whose_code_is_gone_is_an_error(venv):
     result = check(venv)
     assert result.blamed() == {"torch-neuronx"}
     assert "--force-reinstall" in result.only("package.no-code")["hint"]
+
+
+@pytest.mark.parametrize("record", ["kept", "gone"])
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("")])
+def test_an_nxdi_whose_source_is_all_deleted_or_emptied_is_an_error(venv, harm, record):
+    install_standin(install_stack(venv, without=[NXDI]), torch=False)
+    if record == "gone":
+        next(venv.site.glob("neuronx_distributed_inference-*/RECORD")).unlink()
+    assert check(venv).code == 0
+    for path in [*venv.site.glob("neuronx_distributed_inference/**/*.py")]:
+        harm(path)
+    result = check(venv)
+    assert (result.code, result.only("package.no-code")["subject"]) == (1, NXDI)
+
+
+def test_a_package_that_keeps_only_its_bytecode_has_code(venv):
+    install_stack(venv).install("vllm", SDK_2_28["vllm"], {"vllm/__init__.py": "A = 1\n"})
+    py_compile.compile(venv.site / "vllm/__init__.py", venv.site / "vllm/__init__.pyc")
+    (venv.site / "vllm/__init__.py").unlink()
+    assert check(venv).code == 0
 
 
 def test_a_placeholder_is_known_by_its_metadata_even_in_the_sdk_of_its_version(venv):

@@ -153,3 +153,12 @@ def test_taking_out_any_parameter_or_binding_of_the_real_wheel_is_caught(monkeyp
     assert len(mutants) >= 10
     for path, text in mutants:
         assert any(f.level == "error" for f in check_hook(None, {path: text})), path
+
+
+@pytest.mark.parametrize(
+    "value", ["1" + "+1" * 600 + f"+{HOOK}", "1" + "+1" * 9000, "-" * 7000 + "1"]
+)
+def test_source_that_is_nested_too_deeply_is_not_checked(tmp_path, value):
+    (tmp_path / "deep.py").write_text(f"{HOOK} = {value}\n")
+    (finding,) = check_hook(tmp_path)
+    assert (finding.id, finding.undecided) == ("hook.unreadable", True)

@@ -235,7 +235,7 @@ def test_a_shadowed_package_is_patched_with_a_warning(demo, monkeypatch):
 
 
 def test_a_module_that_is_compiled_too_is_patched_with_a_warning(empty):
-    compiled = "demo/core.cpython-311-x86_64-linux-gnu.so"
+    compiled = "demo/core.abi3.so"
     empty.venv.install("demo", "1.0", {**FILES, compiled: b"\0", "demo/older.so": b"\0"})
     report = done(empty.apply_diff(core_diff(1, 100) + diff("demo/old.py", "OLD = True\n", "")))
     message = only(report, "patch.shadowed").message

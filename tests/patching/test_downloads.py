@@ -1,5 +1,6 @@
 """Patches from a URL, served on loopback."""
 
+import contextlib
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +18,8 @@ class Handler(BaseHTTPRequestHandler):
         answers = self.server.answers
         answer = answers[min(self.server.requests, len(answers) - 1)]
         self.server.requests += 1
+        if answer in ("redirect", "slow headers"):
+            return self.stall(answer)
         self.send_response(answer if isinstance(answer, int) else 200)
         if answer == "cut":
             self.send_header("Content-Length", "1000")
@@ -32,6 +35,15 @@ class Handler(BaseHTTPRequestHandler):
         except OSError:
             pass
 
+    def stall(self, answer):
+        with contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.0 302 Found\r\nLocation: /next\r\nX: ")
+            self.wfile.write(b"\r\n\r\n" * (answer == "redirect"))
+            for _ in range(200):
+                self.wfile.write(b"x")
+                time.sleep(0.02)
+            self.server.heard_out = True
+
     def log_message(self, *args):
         pass
 
@@ -41,7 +53,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(download, "PAUSES", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answers, server.requests = [FIX], 0
+        server.answers, server.requests, server.heard_out = [FIX], 0, False
         server.url = f"http://127.0.0.1:{server.server_port}/pull/7.diff"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -90,6 +102,12 @@ def test_passing_faults_are_retried(demo, server):
     done(demo.apply(server.url, sha256=sha256(FIX)))
 
 
+def test_the_body_of_a_redirect_is_not_read(demo, server):
+    server.answers = ["redirect", FIX]
+    done(demo.apply(server.url, sha256=sha256(FIX)))
+    assert not server.heard_out
+
+
 @pytest.mark.parametrize(
     ("answer", "id", "code", "requests"),
     [
@@ -98,15 +116,17 @@ def test_passing_faults_are_retried(demo, server):
         (500, "download.failed", 3, 3),
         ("silent", "download.failed", 3, 3),
         ("trickle", "download.failed", 3, 1),
+        ("slow headers", "download.failed", 3, 1),
+        ("redirect", "download.failed", 3, 31),
         ("endless", "input.too-large", 2, 1),
     ],
 )
 def test_a_bad_download_changes_nothing(demo, server, monkeypatch, answer, id, code, requests):
     if answer == "silent":
         monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
-    if answer == "trickle":
+    if answer in ("trickle", "slow headers"):
         monkeypatch.setattr(download, "TOTAL_SECONDS", 0.3)
     server.answers = [answer]
     demo.refused(id, lambda: demo.apply(server.url, sha256=sha256(FIX)), code)
-    assert server.requests == requests
+    assert (server.requests, server.heard_out) == (requests, False)
     assert not (download.cache_folder() / "downloads").exists()

@@ -25,7 +25,7 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATCH",
-        help="fail unless this patch is applied and intact; may be repeated",
+        help="fail unless this patch (an id or a path) is intact and imported; may be repeated",
     )
     parser.add_argument("--lock", metavar="FILE", help="fail on any drift from this lock file")
     options.add_matrix(parser)

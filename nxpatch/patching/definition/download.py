@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import time
+from typing import Any
 
 from nxpatch.files.cache import cache_folder
 from nxpatch.files.text import MAX_BYTES
@@ -56,7 +57,7 @@ def download(url: str, digest: str) -> bytes:
         if sha256(data := cached.read_bytes()) == digest:
             return data
     try:
-        data = _fetch_with_retries(url)
+        data = _fetch_in_time(url)
     except _Failure as failure:
         message = f"Cannot download {public(url)}: {failure}."
         hint = f"To work offline, put the file here:\n{cached}"
@@ -71,8 +72,30 @@ def download(url: str, digest: str) -> bytes:
     return data
 
 
-def _fetch_with_retries(url: str) -> bytes:
-    deadline = time.monotonic() + TOTAL_SECONDS
+def _fetch_in_time(url: str) -> bytes:
+    """In a thread, since requests has no deadline for a name lookup or for trickling headers."""
+    import threading
+    from concurrent import futures
+
+    outcome: futures.Future[bytes] = futures.Future()
+
+    def fetch() -> None:
+        try:
+            outcome.set_result(_fetch_with_retries(url, time.monotonic() + TOTAL_SECONDS))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    if not futures.wait([outcome], TOTAL_SECONDS).done:
+        raise _too_slow()
+    return outcome.result()
+
+
+def _too_slow() -> _Failure:
+    return _Failure(f"it took over {TOTAL_SECONDS} s", passing=False)
+
+
+def _fetch_with_retries(url: str, deadline: float) -> bytes:
     for pause in PAUSES:
         try:
             return _fetch(url, deadline)
@@ -88,8 +111,9 @@ def _fetch(url: str, deadline: float) -> bytes:
     import urllib3
 
     data = bytearray()
+    hooks = {"response": _skip_body_of_redirect}
     try:
-        with requests.get(url, stream=True, timeout=SILENCE_SECONDS) as response:
+        with requests.get(url, stream=True, timeout=SILENCE_SECONDS, hooks=hooks) as response:
             if (status := response.status_code) != 200:
                 passing = status in (408, 429) or status >= 500
                 raise _Failure(f"the server answered {status}", passing=passing)
@@ -100,13 +124,22 @@ def _fetch(url: str, deadline: float) -> bytes:
                     message = f"{public(url)} is over the limit of {MAX_BYTES >> 20} MiB."
                     raise BadInput("input.too-large", public(url), message)
                 if time.monotonic() > deadline:
-                    raise _Failure(f"it took over {TOTAL_SECONDS} s", passing=False)
+                    raise _too_slow()
     except ValueError:
         raise BadInput("input.invalid", public(url), f"{public(url)} is not a valid URL.") from None
     except requests.exceptions.SSLError:
         raise _Failure("the TLS certificate or handshake was not accepted", passing=False) from None
+    except requests.TooManyRedirects:
+        limit = requests.models.DEFAULT_REDIRECT_LIMIT
+        raise _Failure(f"it was redirected over {limit} times", passing=False) from None
     except (requests.Timeout, urllib3.exceptions.TimeoutError):
         raise _Failure(f"the server was silent for {SILENCE_SECONDS} s") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError):
         raise _Failure("the connection failed or was cut") from None
     return bytes(data)
+
+
+def _skip_body_of_redirect(response: Any, **_: object) -> None:
+    """requests would read it into memory, whatever its size."""
+    if response.is_redirect:
+        response.close()

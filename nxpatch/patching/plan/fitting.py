@@ -180,14 +180,11 @@ class Fitting:
             f"{self.patch.id} is {'partly ' * partly}already applied: by hand, by another patch, "
             f"or in this release. Nothing conflicts.{indented(lines)}"
         )
-        hint = "If it was by hand, record it so that it can be reverted:\n"
-        hint += self.command.again("--adopt")
-        if "--adopt" in self.command.words:
-            hint = (
-                "--adopt cannot take files that match RECORD, or whose originals the patch "
-                "does not hold. If this release has the changes, leave the patch "
-                "out. If not, reinstall the package and apply it then."
-            )
+        hint = (
+            "--adopt cannot take files that match RECORD, or whose originals the patch "
+            "does not hold. If this release has the changes, leave the patch "
+            "out. If not, reinstall the package and apply it then."
+        )
         refusal = PartlyPresent if partly else AlreadyPresent
         return refusal(Finding("patch.already-present", "error", self.patch.id, message, hint))
 

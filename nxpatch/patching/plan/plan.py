@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import READABLE, File, Place, hash_of, to_text
 from nxpatch.patching.definition.patch import ABSENT, Patch
 from nxpatch.patching.plan.edits import apply_edit, unapply_edit
-from nxpatch.patching.plan.fitting import Fitting
+from nxpatch.patching.plan.fitting import AlreadyPresent, Fitting
 from nxpatch.patching.plan.hunks import DoesNotFit
 from nxpatch.patching.plan.layers import (
     Draft,
@@ -64,6 +65,25 @@ class Plan:
         self, patch: Patch, *, allow_untested: bool = False, verifiable: bool = False
     ) -> None:
         """Adds the patch on top, or in the place of its earlier version."""
+        try:
+            self._apply(patch, allow_untested, verifiable)
+        except AlreadyPresent as refusal:
+            if flags := self._flags_to_adopt(patch):
+                hint = "If it was by hand, record it so that it can be reverted:\n"
+                hint += self._command.again(*flags)
+                raise type(refusal)(replace(refusal.findings[0], hint=hint)) from None
+            raise
+
+    def _flags_to_adopt(self, patch: Patch) -> Sequence[str]:
+        """Those with which the patch would go on. Empty if none would do."""
+        for flags in (["--adopt"], ["--adopt", "--allow-untested"]):
+            with contextlib.suppress(Stop), self.attempt(keep=False):
+                self.adopt(patch)
+                self._apply(patch, "--allow-untested" in flags, False)
+                return flags
+        return ()
+
+    def _apply(self, patch: Patch, allow_untested: bool, verifiable: bool) -> None:
         result = self.result
         definition = result.save(patch.encode())
         position = result.position(patch.id)

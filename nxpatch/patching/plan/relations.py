@@ -6,6 +6,7 @@ import graphlib
 from collections.abc import Collection, Iterator, Sequence
 
 from nxpatch.environment.interpreter import Target
+from nxpatch.patching.catalogue import bundled_ids
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.plan.layers import Entry
 from nxpatch.report.errors import BadInput
@@ -49,9 +50,10 @@ def unmet(
         for id in patch.requires:
             if id not in whole and id not in unneeded:
                 message = f"{patch.id} requires {id}, which is not applied."
-                yield Finding(
-                    "patch.requires", "error", patch.id, message, target.command("apply", id)
-                )
+                hint = f"Name {id} in the same command, before {patch.id}."
+                if id in bundled_ids() or any(entry.id == id for entry in entries):
+                    hint = target.command("apply", id)
+                yield Finding("patch.requires", "error", patch.id, message, hint)
         for id, conflicts in present.items():
             if id in patch.conflicts or (patch.id in conflicts and id not in coming):
                 message = f"{patch.id} conflicts with {id}: they cannot both be applied."

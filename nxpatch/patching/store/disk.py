@@ -82,12 +82,6 @@ def bytecode_of(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
-def extensions_of(paths: Iterable[Path]) -> list[Path]:
-    """The extension modules built from these sources, which `import` prefers to them."""
-    modules = _modules(paths).items()
-    return [file for folder, stems in modules for file in _compiled(folder, stems, ".so")]
-
-
 def _modules(paths: Iterable[Path]) -> dict[Path, set[str]]:
     modules: dict[Path, set[str]] = {}
     for path in paths:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.content import sha256
-from nxpatch.patching.installs import own_sites
+from nxpatch.patching.installs import InstallStamp, own_sites
 from nxpatch.patching.plan.layers import Entry, Layer
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
@@ -130,14 +130,6 @@ def encode_document(body: dict[str, Any]) -> bytes:
 
 def _checksum(document: dict[str, Any]) -> str:
     return sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
-
-
-class InstallStamp(NamedTuple):
-    """What a package's install looked like when it was patched, to notice a reinstall."""
-
-    version: str
-    contents: str
-    record: str | None  # SHA-256 of RECORD as the installer left it
 
 
 class Ledger(NamedTuple):

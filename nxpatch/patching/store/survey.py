@@ -16,8 +16,8 @@ def take_survey(ledger: Ledger, installs: Installs) -> Survey:
     # An editable install's checkout may be gone.
     reinstalled = {place.package for place in places if installs.locate(place) is None}
     for name, stamp in ledger.stamps.items():
-        install = installs.get(name)
-        if not install or (install.version, install.contents) != (stamp.version, stamp.contents):
+        install = installs.certain(name)
+        if not install or not install.is_stamped(stamp):
             reinstalled.add(name)
     lost: set[tuple[str, Place]] = set()
     modified = set()
@@ -58,9 +58,12 @@ def _survives(install: Install | None, lowest: Layer, on_disk: str | None) -> bo
         return False
     if install.editable:
         return on_disk is not None or install.locate(lowest.path) is not None
-    return (
-        lowest.before is None and install.record is not None and lowest.path not in install.record
-    )
+    if install.record is None:
+        return False
+    if lowest.before is None:
+        return lowest.path not in install.record
+    # The backup is what this release ships, so it is safe to put back.
+    return install.record.sha256(lowest.path) == lowest.before
 
 
 def find_interrupted(store: Store, target: Target) -> list[Finding]:
@@ -70,7 +73,8 @@ def find_interrupted(store: Store, target: Target) -> list[Finding]:
     if journal is None:
         return []
     ids = store.read_document(journal, lambda body: list(body["patches"]))
-    survey = take_survey(store.read_ledger(), Installs(target))
+    ledger = store.read_ledger()
+    survey = take_survey(ledger, Installs(target, ledger.stamps))
     # Half-written files make the other patches on them look lost or modified.
     harmed = [one.id for one in survey.entries if one.id in ids or survey.state(one) != "applied"]
     findings = []

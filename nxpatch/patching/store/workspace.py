@@ -49,8 +49,8 @@ class Workspace:
         self.target = command.target
         self.store = store
         self.recovered = recovered
-        self.installs = Installs(self.target)
         self.ledger = store.read_ledger()
+        self.installs = Installs(self.target, self.ledger.stamps)
         self.survey = take_survey(self.ledger, self.installs)
         self.patched = set(layers_by_file(self.survey.entries))
         self._paths: dict[Place, Path] = {}

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nxpatch.patching.content import READABLE, File, Place, hash_on_disk, read_file, sha256
-from nxpatch.patching.installs import Install, outside
+from nxpatch.patching.installs import Install, InstallStamp, outside
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.record import RecordFile
 from nxpatch.patching.store.disk import bytecode_of
-from nxpatch.patching.store.ledger import InstallStamp, Ledger, encode_document
+from nxpatch.patching.store.ledger import Ledger, encode_document
 from nxpatch.patching.store.permissions import check_writes
 from nxpatch.patching.store.transaction import Write, transact
 from nxpatch.patching.store.workspace import Workspace
