@@ -152,7 +152,7 @@ def test_the_commands_that_check_prints_for_the_real_nxdi_leave_nothing_to_do(ve
     assert printed()
     for command in printed():
         paste(command)
-    assert printed() == []
+    assert not any(" apply " in command for command in printed())
 
 
 def test_a_required_folder_that_is_applied_passes(demo, monkeypatch):

@@ -100,7 +100,7 @@ def test_a_baseline_names_the_patch_that_changed_it(demo):
 
 def test_requires(demo):
     base, top = appending(demo, "base"), appending(demo, "top", requires=["base"])
-    assert "apply base" in demo.refused("patch.requires", lambda: demo.apply(top)).hint
+    assert "Name base" in demo.refused("patch.requires", lambda: demo.apply(top)).hint
     done(demo.apply(top, base))
     assert demo.core.read_text() == CORE + "base = 1\ntop = 1\n"
     demo.refused("patch.depended-on", lambda: demo.revert("base"))
