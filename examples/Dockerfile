@@ -1,4 +1,4 @@
-# AWS's vLLM image with the recommended patches. From the root of this repository:
+# AWS's vLLM image with the patches of nxpatch.toml. From the root of this repository:
 #
 #   python3 scripts/build_pyz.py
 #   docker build -f examples/Dockerfile .
@@ -7,5 +7,7 @@
 FROM public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:0.13.0-neuronx-py312-sdk2.28.0-ubuntu24.04
 
 ARG INSTANCE=inf2.8xlarge
-COPY dist/nxpatch.pyz examples/bake.sh /tmp/nxpatch/
-RUN sh /tmp/nxpatch/bake.sh /opt/conda --recommended && rm -r /tmp/nxpatch
+COPY dist/nxpatch.pyz examples/bake.sh examples/nxpatch.toml /tmp/nxpatch/
+# For patches of your own: COPY patches /tmp/nxpatch/patches
+# bake.sh runs `nxpatch sync`, and then check, verify and lock.
+RUN sh /tmp/nxpatch/bake.sh /opt/conda && rm -r /tmp/nxpatch

@@ -1,20 +1,21 @@
 #!/bin/sh
 # Checks, patches, verifies and locks one venv in an image. Any failure fails the bake.
 #
-#   bake.sh VENV [--recommended] [PATCH...]
+#   bake.sh VENV             syncs the venv with the nxpatch.toml beside this script
+#   bake.sh VENV PATCH...    applies these instead
 #
-# nxpatch.pyz and nxpatch-check.service must lie beside this script. Settings, all optional:
+# nxpatch.pyz and nxpatch-check.service lie beside this script too. Settings, all optional:
 #   INSTANCE       the type that will serve, such as inf2.8xlarge; a bake host has no device
-#   APPLY_OPTIONS  more options for apply, such as --verify, or --allow-untested for a PATCH
+#   APPLY_OPTIONS  more options for sync or apply, such as --verify or --allow-untested
 #   VERIFY=no      for a venv that will not serve Qwen3-VL
 #   DESTDIR        a folder to install under, in place of /
 set -eu
 
-venv=${1:?usage: bake.sh VENV [--recommended] [PATCH...]}
+venv=${1:?usage: bake.sh VENV [PATCH...]}
 shift
 venv=$(cd "$venv" && pwd)
-here=$(dirname "$0")
-root=${DESTDIR:-}
+here=$(cd "$(dirname "$0")" && pwd)
+root=${DESTDIR:+$(realpath -m "$DESTDIR")}
 tool=$root/usr/local/bin/nxpatch
 lock=$root/etc/nxpatch/nxpatch.lock
 
@@ -27,11 +28,16 @@ umask 022
 mkdir -p "$root/etc/nxpatch"
 install -D -m 755 "$here/nxpatch.pyz" "$tool"
 
+# shellcheck disable=SC2086
 if [ $# -gt 0 ]; then
-    # shellcheck disable=SC2086
     nxpatch apply "$@" ${APPLY_OPTIONS:-}
+elif [ -e "$here/nxpatch.toml" ]; then
+    cd "$here" # check takes its defaults from that file too
+    nxpatch sync ${APPLY_OPTIONS:-}
+else
+    echo "bake.sh: there is no $here/nxpatch.toml, so no patch is applied." >&2
 fi
-# After apply, because a patch may be the repair that the check asks for.
+# After patching, because a patch may be the repair that the check asks for.
 nxpatch check ${INSTANCE:+--instance "$INSTANCE"}
 if [ "${VERIFY:-yes}" != no ]; then
     nxpatch verify

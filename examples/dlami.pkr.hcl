@@ -1,4 +1,4 @@
-# Bakes a Neuron DLAMI with the recommended patches, on a host with no Neuron device.
+# Bakes a Neuron DLAMI with the patches of nxpatch.toml, on a host with no Neuron device.
 #
 #   python3 scripts/build_pyz.py
 #   packer plugins install github.com/hashicorp/amazon
@@ -40,13 +40,24 @@ source "amazon-ebs" "dlami" {
 build {
   sources = ["source.amazon-ebs.dlami"]
 
-  provisioner "file" {
-    sources     = [var.pyz, "${path.root}/bake.sh", "${path.root}/nxpatch-check.service"]
-    destination = "/tmp/"
+  provisioner "shell" {
+    inline = ["mkdir /tmp/nxpatch"]
   }
 
+  # Add the folder of your own patches, if nxpatch.toml lists any.
+  provisioner "file" {
+    sources = [
+      var.pyz,
+      "${path.root}/bake.sh",
+      "${path.root}/nxpatch.toml",
+      "${path.root}/nxpatch-check.service",
+    ]
+    destination = "/tmp/nxpatch/"
+  }
+
+  # bake.sh runs `nxpatch sync`, and then check, verify and lock.
   provisioner "shell" {
     environment_vars = ["VENV=${var.venv}", "INSTANCE=${var.serving_instance}"]
-    inline           = ["sudo env INSTANCE=\"$INSTANCE\" sh /tmp/bake.sh \"$VENV\" --recommended"]
+    inline           = ["sudo env INSTANCE=\"$INSTANCE\" sh /tmp/nxpatch/bake.sh \"$VENV\""]
   }
 }

@@ -1,5 +1,6 @@
-# An EC2 Image Builder component. Put nxpatch.pyz, bake.sh and nxpatch-check.service under the
-# S3 prefix that you give as Source, where the build instance's role can read them.
+# An EC2 Image Builder component. Put nxpatch.pyz, bake.sh, nxpatch-check.service, nxpatch.toml
+# and the patches that it lists under the S3 prefix that you give as Source, where the build
+# instance's role can read them.
 name: nxpatch
 description: Check, patch, verify and lock the Neuron serving venv.
 schemaVersion: 1.0
@@ -7,7 +8,7 @@ schemaVersion: 1.0
 parameters:
   - Source:
       type: string
-      description: The S3 prefix that holds the three files, without a final slash.
+      description: The S3 prefix that holds those files, without a final slash.
   - Venv:
       type: string
       default: /opt/aws_neuronx_venv_pytorch_inference_vllm_0_13
@@ -25,6 +26,7 @@ phases:
         inputs:
           - source: "{{ Source }}/*"
             destination: /tmp/nxpatch/
+      # bake.sh runs `nxpatch sync`, and then check, verify and lock.
       - name: Bake
         action: ExecuteBinary
         inputs:
@@ -34,7 +36,6 @@ phases:
             - sh
             - /tmp/nxpatch/bake.sh
             - "{{ Venv }}"
-            - --recommended
 
   # Runs on a fresh instance of the finished image.
   - name: test

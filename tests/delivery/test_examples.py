@@ -9,6 +9,7 @@ import yaml
 from tests.support.cli import ROOT, clean_env
 from tests.support.stacks import NXDI, install_stack
 from tests.support.standin import install_standin
+from tests.support.trees import install_tree
 
 EXAMPLES = ROOT / "examples"
 UNIT = EXAMPLES / "nxpatch-check.service"
@@ -26,7 +27,7 @@ def call(*words, **env):
 def bake(dist, venv, tmp_path):
     upload = tmp_path / "up load"
     upload.mkdir()
-    for file in (dist / "nxpatch.pyz", EXAMPLES / "bake.sh", UNIT):
+    for file in (dist / "nxpatch.pyz", EXAMPLES / "bake.sh", EXAMPLES / "nxpatch.toml", UNIT):
         shutil.copy(file, upload)
     settings = {"DESTDIR": tmp_path / "image", "APPLY_OPTIONS": "--allow-untested"}
     return lambda *patches, **env: call(
@@ -46,11 +47,20 @@ def boot(image):
 
 def test_a_baked_image_passes_at_boot_until_it_drifts(bake, venv, tmp_path):
     install_standin(venv)
-    baked = bake("--recommended", "qwen3vl-batch", INSTANCE="inf2.8xlarge")
+    listing = tmp_path / "up load/nxpatch.toml"
+    listing.write_text(listing.read_text().replace("[]", "['qwen3vl-batch']"))  # untested here
+    baked = bake(INSTANCE="inf2.8xlarge")
     assert baked.returncode == 0, baked.stdout + baked.stderr
     assert boot(tmp_path / "image").returncode == 0
     venv.install("left-pad", "1.0")
     assert boot(tmp_path / "image").returncode == 1
+
+
+def test_the_example_file_bakes_the_recommended_set(bake, venv):
+    install_stack(venv, without=[NXDI])
+    install_tree(venv, "wheel-0.8")
+    baked = bake(VERIFY="no")
+    assert (baked.returncode, "Applied qwen3vl-batch" in baked.stdout) == (0, True), baked.stdout
 
 
 def test_a_bake_without_the_patch_fails_in_verify_and_leaves_no_lock(bake, venv, tmp_path):
@@ -59,6 +69,9 @@ def test_a_bake_without_the_patch_fails_in_verify_and_leaves_no_lock(bake, venv,
     assert (baked.returncode, "verify: fail" in baked.stdout) == (1, True)
     assert not (tmp_path / "image/etc/nxpatch/nxpatch.lock").exists()
     assert bake(VERIFY="no").returncode == 0
+    (tmp_path / "up load/nxpatch.toml").unlink()
+    assert "no patch is applied" in bake(VERIFY="no").stderr
+    assert bake("qwen3vl-batch").returncode == 0
 
 
 def test_a_bake_of_a_mixed_stack_fails(bake, venv):
@@ -91,4 +104,6 @@ def test_the_component_and_the_dockerfile_run_the_same_script():
     declared = {name for parameter in component["parameters"] for name in parameter}
     assert set(re.findall(r"{{ (\w+) }}", str(component["phases"]))) == declared
     assert "/tmp/nxpatch/bake.sh" in component["phases"][0]["steps"][1]["inputs"]["arguments"]
-    assert "RUN sh /tmp/nxpatch/bake.sh " in (EXAMPLES / "Dockerfile").read_text()
+    dockerfile = (EXAMPLES / "Dockerfile").read_text()
+    assert "examples/nxpatch.toml /tmp/nxpatch/\n" in dockerfile
+    assert "RUN sh /tmp/nxpatch/bake.sh /opt/conda &&" in dockerfile
