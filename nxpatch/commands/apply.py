@@ -13,6 +13,7 @@ from nxpatch.commands.shared.applying import (
     said_once,
 )
 from nxpatch.commands.shared.changing import ChangeRun, Progress, flags
+from nxpatch.commands.shared.edited_base import EditedBase
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
@@ -118,7 +119,8 @@ def _recommended(
     if not any(map(workspace.installs.get, (NXDI, PLUGIN))):
         raise Stop(no_stack_in("apply", "--recommended"))
     states = {entry.id: workspace.survey.state(entry) for entry in workspace.survey.entries}
-    return recommended_patches(InstalledHashes(workspace.target), catalogue, named, states)
+    installed, edited = InstalledHashes(workspace.target), EditedBase(workspace).off_baselines
+    return recommended_patches(installed, catalogue, named, states, edited)
 
 
 def _is_unchanged(id: str, plan: Plan) -> bool:

@@ -178,7 +178,8 @@ class _Rebase:
         work, again = self.work.path, self.workspace.command.again
         if self._diff and os.path.lexists(self.folder):
             message = f"The diff would become the folder {self.folder}, which is there already."
-            raise Stop(Finding("rebase.exists", "error", self.source.id, message, "Rebase that."))
+            hint = "If an earlier rebase made it, use it in place of the diff."
+            raise Stop(Finding("rebase.exists", "error", self.source.id, message, hint))
         if continuing and not work.exists():
             message = f"There is no work copy {work} to continue from."
             raise BadInput("usage", "--continue", message, again())
@@ -217,8 +218,8 @@ class _Rebase:
         findings = []
         for path, data in files.items():
             line = marker_lines(to_text(data), release="=======")[0]
-            message = f"{self.source.id} conflicts with this release in:\n  {self.work.path / path}"
-            finding = Finding("rebase.conflict", "error", path, message)
+            message = f"{self.source.id} conflicts with this release."
+            finding = Finding("rebase.conflict", "error", self.source.id, message)
             findings.append(replace(finding, file=str(self.work.path / path), line=line))
         hint = "The venv and the patch are unchanged. Settle the marked places, and then run:\n"
         hint += self.workspace.command.again("--continue")
@@ -243,10 +244,9 @@ class _Rebase:
                 carried[part.package] = self._carry(part)
             release = carried[part.package].release(path) or File(b"")
             if lines := marker_lines(to_text(data), to_text(release.data)):
-                message = f"There is still a conflict marker in:\n  {name}"
-                unsettled.append(
-                    Finding("rebase.conflict", "error", path, message, file=name, line=lines[0])
-                )
+                message = f"{patch.id} still has a conflict marker here."
+                finding = Finding("rebase.conflict", "error", patch.id, message)
+                unsettled.append(replace(finding, file=name, line=lines[0]))
             carried[part.package].resolve(path, data)
         refuse(unsettled)
         return list(carried.values())

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from nxpatch.commands.revert import revert_outcome
 from nxpatch.commands.shared.applying import guard, load_patches, outcome, said_once
 from nxpatch.commands.shared.changing import NONE_APPLIED, ChangeRun, Progress, flags, refuse
+from nxpatch.commands.shared.edited_base import EditedBase
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.recommending import recommended_patches
 from nxpatch.commands.shared.reporting import open_target, reporting
@@ -186,7 +187,10 @@ class _Sync:
         plan_patches(workspace, plan, beneath, self.sources, may_be_untested=self.sources)
         hashes = {place: hash_of(file) for place, file in plan.result.files.items()}
         installed = InstalledHashes(workspace.target, hashes)
-        taken, self.left_out = recommended_patches(installed, self.catalogue, self.sources, {})
+        edited = EditedBase(workspace).off_baselines
+        taken, self.left_out = recommended_patches(
+            installed, self.catalogue, self.sources, {}, edited
+        )
         return {patch.id: patch for patch in taken}
 
     def _unpatched(self) -> Plan:

@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+import subprocess
 
 import pytest
 import tomli_w
@@ -23,7 +25,8 @@ from tests.support.patching import (
     sha256,
     write,
 )
-from tests.support.stacks import install_stack
+from tests.support.stacks import NXDI, install_stack
+from tests.support.trees import SED_EDITS, install_tree
 
 PINNED = {"baseline": [{"name": "1.0", "sha256": {"demo/core.py": sha256(CORE)}}]}
 
@@ -181,6 +184,48 @@ def test_an_edited_base_is_named_with_the_ways_on(demo, backup):
     assert "--allow-untested --verify" in finding.hint and "restore" in finding.hint
     demo.upgrade(returning(9, 9000))
     assert "edited" not in demo.refused("patch.untested", lambda: demo.apply(folder)).message
+
+
+def test_a_patch_in_the_way_is_told_from_a_new_release(demo):
+    demo.diff_file(core_diff(9, 900), "low")
+    folder = diff_folder(demo.work, "high", core_diff(1, 100), package=PINNED)
+    demo.listing("low.diff", "high")
+    finding = demo.refused("patch.untested", demo.sync)
+    assert "changed by low" in finding.message and "`requires`" in finding.hint
+    demo.upgrade(returning(5, 55))
+    finding = demo.refused("patch.untested", demo.sync)
+    assert "changed by" not in finding.message and f"rebase {folder}" in finding.hint
+    (table,) = demo.sync(dry_run=True).sections
+    assert "as tested" not in dict(table.rows)["low"]
+
+
+@pytest.mark.parametrize(
+    ("version", "verdict", "code"),
+    [("0.9.1", "not-needed", 0), ("0.10.1", "not-needed", 0), ("0.11.0", "conflict", 1)],
+)
+def test_a_bundled_patch_for_another_release_is_skipped_if_the_catalogue_knows_this_one(
+    empty, version, verdict, code
+):
+    empty.venv.install(NXDI, version)
+    empty.listing("qwen2vl-image-size")
+    report = empty.sync()
+    assert (report.details["verdicts"], report.exit_code) == ({"qwen2vl-image-size": verdict}, code)
+
+
+def test_two_sed_edits_to_the_real_nxdi(empty):
+    models = install_tree(empty.venv, "wheel-0.8").site / "neuronx_distributed_inference/models"
+    for name, script in SED_EDITS.items():
+        subprocess.run(["sed", "-i", script, models / name], check=True)
+    refusal = empty.refused("patch.untested", lambda: empty.apply("qwen3vl-batch"))
+    assert "--allow-untested --verify" in refusal.hint and "restore" in refusal.hint
+    assert re.search(r"(?m)^ +-.*\[5:24\].*\n +\+.*\[5:\]", refusal.message)
+    diffs = api.audit(python=empty.venv.root).details["diff"]
+    assert [name for name in SED_EDITS if f"/{name}\n@@" in diffs] == [*SED_EDITS]
+    report = done(empty.apply(recommended=True, dry_run=True))
+    (left_out,) = (one for one in report.findings if one.subject == "qwen3vl-batch")
+    for message in (refusal.message, left_out.message):
+        assert "edited" in message and "/image_to_text_model_wrapper.py" in message
+        assert "/model_wrapper.py" not in message  # the patch does not rest on that one
 
 
 @pytest.mark.slow

@@ -17,6 +17,11 @@ VERSIONS = {
 }
 WHEELS = [name for name in VERSIONS if name.startswith("wheel")]
 FROM_SOURCE = [name for name in VERSIONS if name not in WHEELS]
+# A common repair of NxDI 0.8 by hand, in models/: pass on every input, and keep them in padding.
+SED_EDITS = {
+    "image_to_text_model_wrapper.py": r"s/\[5:24\]/[5:]/",
+    "model_wrapper.py": r"/\[:22\]/s/)$/, *args[24:])/",
+}
 
 
 def tree(name, package="neuronx_distributed_inference"):

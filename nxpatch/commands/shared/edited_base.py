@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import csv
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from nxpatch.commands.shared.auditing import how_to_fetch
+from nxpatch.environment.distributions import normalise
+from nxpatch.patching.audit.compare import Difference
 from nxpatch.patching.authoring.originals import Originals
 from nxpatch.patching.content import File, Place, split_lines, to_text, unified_diff
-from nxpatch.patching.definition.patch import Patch
+from nxpatch.patching.definition.patch import Baseline, Patch
+from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.record import RecordFile
 from nxpatch.patching.store.workspace import Workspace
@@ -50,11 +54,22 @@ class EditedBase:
 
     def in_the_way(self, patch: Patch) -> list[Place]:
         """The edited files that the patch pins or changes, unless it was tested on them so."""
-        pins: dict[Place, set[str]] = {place: set() for place in patch.places()}
-        for part in patch.parts:
-            for baseline in part.baselines:
+        return self._unpinned({one.package: one.baselines for one in patch.parts}, patch.places())
+
+    def off_baselines(self, folder: PatchFolder) -> list[Place]:
+        """Those that it pins, without loading it."""
+        return self._unpinned(
+            {normalise(one.name): one.baseline for one in folder.manifest.package}
+        )
+
+    def _unpinned(
+        self, baselines: Mapping[str, Sequence[Baseline]], changed: Iterable[Place] = ()
+    ) -> list[Place]:
+        pins: dict[Place, set[str]] = {place: set() for place in changed}
+        for package in baselines:
+            for baseline in baselines[package]:
                 for path, digest in baseline.sha256.items():
-                    pins.setdefault(Place(part.package, path), set()).add(digest)
+                    pins.setdefault(Place(package, path), set()).add(digest)
         return [at for at in sorted(pins) if self.is_edited(at) and self._hash(at) not in pins[at]]
 
     def _how(self, place: Place) -> str:
@@ -64,8 +79,11 @@ class EditedBase:
         if now is None or place.path not in record:
             return f"This file was {'added' if now else 'deleted'} {since}:\n  {place.path}"
         text = f"This file was edited {since}, and no longer matches RECORD:\n  {place.path}"
-        if original := self._original(place):
-            lines = split_lines(unified_diff(place.path, original, now))[2:]
+        difference = Difference(*place, record.sha256(place.path), self._hash(place))
+        with contextlib.closing(Originals([])) as originals:
+            original = originals.of(difference, self._workspace)
+        if original is not None:
+            lines = split_lines(unified_diff(place.path, File(original), now))[2:]
             return text + indented([line.rstrip()[:200] for line in lines], _SHOWN_LINES)
         rows = csv.reader(to_text(record.data).splitlines())
         size = next(("".join(row[2:3]) for row in rows if row[:1] == [place.path]), "")
@@ -79,20 +97,9 @@ class EditedBase:
         record, workspace = self._record(place.package), self._workspace
         if record is not None and place.path not in record and place not in self._layers:
             return f"Or remove the file:\n{shlex.join(['rm', str(workspace.path(place))])}"
-        pin = f"{place.package}=={workspace.version(place.package)}"
-        words = [str(workspace.target.python), "-m", "pip", "install", "--force-reinstall"]
-        return (
-            "Or restore the file, which drops the edit, with the index that it came from:\n"
-            + shlex.join([*words, "--no-deps", pin])
-        )
-
-    def _original(self, place: Place) -> File | None:
-        """From a backup beside the file."""
-        record = self._record(place.package)
-        digest = record.sha256(place.path) if record else None
-        with contextlib.closing(Originals([])) as originals:
-            data = originals.find(place.path, digest or "", self._workspace.path(place))
-        return None if data is None else File(data)
+        pip = [str(workspace.target.python), "-m", "pip", "install", "--force-reinstall"]
+        command = how_to_fetch(workspace.installs.require(place.package), *pip)
+        return f"Or restore the file, which drops the edit:\n{command}"
 
     def _hash(self, place: Place) -> str | None:
         layers = self._layers.get(place)
@@ -112,5 +119,6 @@ class EditedBase:
             if stamp and stamp.record and package not in workspace.survey.reinstalled:
                 self._records[package] = RecordFile(workspace.saved(stamp.record))
             else:
-                self._records[package] = workspace.installs.require(package).record
+                install = workspace.installs.get(package)
+                self._records[package] = install.record if install else None
         return self._records[package]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
@@ -13,7 +14,7 @@ from nxpatch.environment.interpreter import Target
 from nxpatch.environment.stack import NXDI, NXDI_MODULE
 from nxpatch.environment.versions import satisfies
 from nxpatch.hook.contract import HOOK, HOOK_ERRORS, check_hook
-from nxpatch.patching.catalogue import bundled_ids
+from nxpatch.patching.catalogue import bundled_ids, bundled_patches
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import Place
 from nxpatch.patching.definition.manifest import PackageTable
@@ -23,6 +24,8 @@ from nxpatch.patching.installs import Installs
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.store.ledger import Store
 from nxpatch.report.errors import Stop
+
+_INTACT = f"{HOOK} is intact in this NxDI."
 
 
 class Fit(NamedTuple):
@@ -48,8 +51,8 @@ class InstalledHashes:
     def fit(self, patch: PatchFolder) -> Fit:
         misfits = (self._misfit(patch, package) for package in patch.manifest.package)
         found = min(filter(None, misfits), default=Fit("tested"))  # "not-needed" sorts first
-        if found.kind == "untested" and repairs_an_intact_hook(patch, self.installs):
-            return Fit("not-needed", f"{HOOK} is intact in this NxDI.")
+        if found.kind == "untested" and _repairs_an_intact_hook(patch, self.installs):
+            return Fit("not-needed", _INTACT)
         return found
 
     def _misfit(self, patch: PatchFolder, package: PackageTable) -> Fit | None:
@@ -76,9 +79,29 @@ class InstalledHashes:
         return digest in (one or ABSENT for one in hashes)
 
 
-def repairs_an_intact_hook(patch: PatchFolder, installs: Installs) -> bool:
+def lacks_the_fault(patch: PatchFolder, installs: Installs) -> str:
+    """Why this release surely does not need a bundled patch. Empty if it may need it.
+
+    Outside the range that most of the catalogue has, a patch's range only says what was looked at.
+    """
+    if _repairs_the_hook(patch):
+        return _INTACT * _repairs_an_intact_hook(patch, installs)
+    tables = [package for one in bundled_patches() for package in one.manifest.package]
+    for package in patch.manifest.package:
+        usual = Counter(one.versions for one in tables if one.name == package.name).most_common(1)
+        version = installs.require(normalise(package.name)).version
+        if satisfies(version, usual[0][0]) and satisfies(version, package.versions) is False:
+            return f"It is for {package.name} {package.versions}, not {version}."
+    return ""
+
+
+def _repairs_the_hook(patch: PatchFolder) -> bool:
+    return not set(HOOK_ERRORS).isdisjoint(patch.manifest.repairs)
+
+
+def _repairs_an_intact_hook(patch: PatchFolder, installs: Installs) -> bool:
     """A repair of the hook has no baseline for AWS's wheels, because their hook is intact."""
-    install = installs.get(NXDI) if set(HOOK_ERRORS) & set(patch.manifest.repairs) else None
+    install = installs.get(NXDI) if _repairs_the_hook(patch) else None
     folder = install.root(NXDI_MODULE) if install else None
     return folder is not None and [finding.level for finding in check_hook(folder)] == ["ok"]
 

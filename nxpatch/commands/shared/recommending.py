@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue, bundled_ids, bundled_patches
+from nxpatch.patching.content import Place
 from nxpatch.patching.definition.sources import PatchFolder
-from nxpatch.report.model import Finding, PatchState
+from nxpatch.report.model import Finding, PatchState, indented
 
 
 def recommended_patches(
@@ -16,6 +17,7 @@ def recommended_patches(
     catalogue: Catalogue,
     named: Collection[str],
     states: Mapping[str, PatchState],
+    edited: Callable[[PatchFolder], Sequence[Place]],
 ) -> tuple[list[PatchFolder], list[Finding]]:
     """The host-only patches that were tested on these files, and why each other is left out."""
     target, bundled = installed.installs.target, bundled_ids()
@@ -42,14 +44,22 @@ def recommended_patches(
                 Finding("patch.not-needed", "info", id, f"{id} is not needed. {fit.reason}")
             )
         elif fit.kind == "untested":
-            hint = target.command("verify", "--patch", patch.name) if patch.manifest.proof else ""
-            hint = hint and f"See whether the fault is there:\n{hint}"
-            notes.append(
-                Finding("patch.untested", "skipped", id, f"{id} is left out. {fit.reason}", hint)
-            )
+            notes.append(_untested(patch, fit.reason, edited(patch), target))
         else:
             notes.append(_only_by_name(patch, sorted(lacking), target))
     return taken, notes
+
+
+def _untested(patch: PatchFolder, reason: str, edited: Sequence[Place], target: Target) -> Finding:
+    message, hint = f"{patch.id} is left out. {reason}", ""
+    if edited:
+        message += (
+            f" These were edited since they were installed:{indented([at.path for at in edited])}"
+        )
+        hint = f"See how, and the ways on:\n{target.command('apply', patch.name, '--dry-run')}"
+    elif patch.manifest.proof:
+        hint = f"See whether the fault is there:\n{target.command('verify', '--patch', patch.name)}"
+    return Finding("patch.untested", "skipped", patch.id, message, hint)
 
 
 def _only_by_name(patch: PatchFolder, lacking: list[str], target: Target) -> Finding:

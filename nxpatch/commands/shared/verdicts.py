@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,12 +9,11 @@ from typing import Literal, NamedTuple
 
 from nxpatch.commands.shared.changing import ChangeRun
 from nxpatch.commands.shared.edited_base import EditedBase
-from nxpatch.commands.shared.fit import repairs_an_intact_hook
-from nxpatch.hook.contract import HOOK
+from nxpatch.commands.shared.fit import lacks_the_fault
 from nxpatch.patching.catalogue import bundled_patches, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchFolder, PatchSource
-from nxpatch.patching.plan.fitting import AlreadyPresent, NoBaseline, PartlyPresent, Untested
+from nxpatch.patching.plan.fitting import AlreadyPresent, PartlyPresent, Untested
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.plan.relations import unmet
 from nxpatch.patching.store.workspace import Workspace
@@ -33,6 +31,7 @@ _IN_WORDS: Mapping[Kind, str] = {
     "conflict": "conflicts",
     "refused": "refused",
 }
+_UNTESTED = ("patch.untested", "patch.no-baseline")
 _CONFLICTS = ("patch.conflict", "patch.ambiguous")
 
 
@@ -41,6 +40,13 @@ class Verdict(NamedTuple):
 
     kind: Kind
     refusals: Sequence[Finding] = ()
+    has_baselines: bool = True  # without, a patch takes any files that its hunks match
+
+    @property
+    def in_words(self) -> str:
+        if self.kind == "fits" and not self.has_baselines:
+            return "fits, and has no baseline"
+        return _IN_WORDS[self.kind]
 
 
 def plan_patches(
@@ -74,7 +80,7 @@ def all_refusals(verdicts: Mapping[str, Verdict]) -> list[Finding]:
 def tell_verdicts(run: ChangeRun, verdicts: Mapping[str, Verdict]) -> None:
     run.details["verdicts"] = {id: verdict.kind for id, verdict in verdicts.items()}
     if run.dry_run and any(one.kind not in ("applied", "fits") for one in verdicts.values()):
-        rows = [(id, _IN_WORDS[verdict.kind]) for id, verdict in verdicts.items()]
+        rows = [(id, verdict.in_words) for id, verdict in verdicts.items()]
         run.sections.append(Table(("patch", "verdict"), rows))
 
 
@@ -113,28 +119,34 @@ class _Judge:
         stop = self._try(patch, allow_untested)
         if stop is None:
             notes = {(note.id, note.subject) for note in self._plan.notes[known:]}
-            return Verdict("untested" if ("patch.untested", patch.id) in notes else "fits")
+            if ("patch.untested", patch.id) in notes:
+                return Verdict("untested")
+            return Verdict("fits", has_baselines=all(part.baselines for part in patch.parts))
         findings = list(stop.findings)
-        if isinstance(stop, NoBaseline) and (intact := self._hook_is_intact(patch)):
-            return Verdict("not-needed", [intact])
+        ids = {finding.id for finding in findings}
+        if ids.intersection(_UNTESTED) and (unneeded := self._not_needed(patch)):
+            return Verdict("not-needed", [unneeded])
         if isinstance(stop, Untested):
             self._try(patch, allow_untested=True)
             kind: Kind = "untested"
-        elif any(finding.id == "patch.no-baseline" for finding in findings):
+        elif "patch.no-baseline" in ids:
             # Its newest variant shows what `rebase` would meet.
-            patch = _newest_variant(patch)
-            stop = self._try(patch, allow_untested=True, keep=False)
-            kind = self._kind(patch, stop) if stop else "untested"
-            findings += [one for one in stop.findings if one.id in _CONFLICTS] if stop else []
+            newest = _newest_variant(patch)
+            stop = self._try(newest, allow_untested=True, keep=False)
+            kind = self._kind(newest, stop) if stop else "untested"
+            if stop and not self._bundled(patch):
+                findings += [one for one in stop.findings if one.id in _CONFLICTS]
         else:
             kind = self._kind(patch, stop)
+        if kind == "conflict":  # --allow-untested would not help
+            findings = [replace(one, hint="") if one.id in _UNTESTED else one for one in findings]
         if kind == "upstream":
             message = f"{patch.id} is already upstream: this release has all of its changes."
             hint = "Leave it out. The files match RECORD, so there is nothing to adopt."
             findings = [replace(findings[0], message=message, hint=hint)]
         elif edited := self._base.explained(patch, findings):
             findings = edited
-        elif kind == "conflict" or findings[-1].id == "patch.no-baseline":
+        elif kind in ("conflict", "untested"):
             findings[-1] = self._with_rebase(patch, findings[-1])
         return Verdict(kind, findings)
 
@@ -154,7 +166,8 @@ class _Judge:
         if isinstance(stop, AlreadyPresent) and self._is_stock(patch):
             if isinstance(stop, PartlyPresent):
                 return "conflict"
-            return "upstream" if self._is_in_release(patch) else "refused"
+            in_release = type(self._alone(patch, allow_untested=True)) is AlreadyPresent
+            return "upstream" if in_release else "refused"
         if ids == {"patch.not-needed"}:
             return "not-needed"
         return "refused" if ids.isdisjoint(_CONFLICTS) else "conflict"
@@ -162,28 +175,38 @@ class _Judge:
     def _is_stock(self, patch: Patch) -> bool:
         return all(self._base.is_stock(place) for place in patch.places())
 
-    def _is_in_release(self, patch: Patch) -> bool:
-        """Whether its changes are there without any other patch."""
-        with contextlib.suppress(Stop), self._plan.attempt(keep=False):
-            self._plan.revert_all()
-            stop = self._try(patch, allow_untested=True)
-            return type(stop) is AlreadyPresent
-        return False
+    def _alone(self, patch: Patch, *, allow_untested: bool) -> Stop | None:
+        """Its refusal where there is no other patch."""
+        try:
+            with self._plan.attempt(keep=False):
+                self._plan.revert_all()
+                return self._try(patch, allow_untested)
+        except Stop as stop:
+            return stop
 
     def _with_rebase(self, patch: Patch, finding: Finding) -> Finding:
         source = self._sources.get(patch.id)
-        if not source or not os.path.exists(source.name):  # bundled, or from a URL
+        if not source or self._bundled(patch) or not os.path.exists(source.name):  # or from a URL
             return finding
+        way = "To carry it over to this release:"
+        if self._alone(patch, allow_untested=False) is None:
+            way = "It fits alone. To carry it on top of another patch, add that to its `requires`:"
+            if not isinstance(source, PatchFolder):
+                return replace(finding, hint="It fits alone, so another patch is in its way.")
         command = self._workspace.target.command("rebase", source.name)
-        return replace(finding, hint=f"Carry it over to this release:\n{command}")
+        kept = [finding.hint] if finding.id == "patch.untested" else []
+        return replace(finding, hint="\n".join([way, command, *kept]))
 
-    def _hook_is_intact(self, patch: Patch) -> Finding | None:
-        folders = [one for one in bundled_patches() if one.id == patch.id]
-        if not any(repairs_an_intact_hook(one, self._workspace.installs) for one in folders):
+    def _bundled(self, patch: Patch) -> PatchFolder | None:
+        source = self._sources.get(patch.id)
+        return source if isinstance(source, PatchFolder) and source.is_bundled else None
+
+    def _not_needed(self, patch: Patch) -> Finding | None:
+        folder = self._bundled(patch)
+        if not (reason := folder and lacks_the_fault(folder, self._workspace.installs)):
             return None
-        message = f"{patch.id} is not needed: {HOOK} is intact in this NxDI."
-        hint = "Leave it out. It is for NxDI installed from source."
-        return Finding("patch.not-needed", "error", patch.id, message, hint)
+        message = f"{patch.id} is not needed. {reason}"
+        return Finding("patch.not-needed", "error", patch.id, message, "Leave it out.")
 
 
 def _newest_variant(patch: Patch) -> Patch:

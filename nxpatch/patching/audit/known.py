@@ -16,6 +16,14 @@ from nxpatch.report.errors import Stop
 # aws-neuron/deep-learning-containers@2be9ed1:pytorch/inference/*/Dockerfile.neuronx
 _EDITED_BY_AWS = "sagemaker_pytorch_serving_container/default_pytorch_inference_handler.py"
 
+# What public Dockerfiles do with sed to NxDI 0.8 and plugin 0.4.1, as (made, original).
+_COMMON_EDITS = (
+    (b"(args[5:])", b"(args[5:24])"),
+    (b"(args[5:25])", b"(args[5:24])"),
+    (b"*padded_args, *args[24:])", b"*padded_args)"),
+    (b"sample.sampler import Sampler", b"sample import sampler as Sampler"),
+)
+
 
 class HandMade(NamedTuple):
     """A file whose whole difference is a bundled patch that the ledger does not hold."""
@@ -49,6 +57,12 @@ def _undone(
             for place, file in originals.items():
                 if expected.get(place, "") == hash_of(file):
                     yield place, HandMade(patch.id, file)
+
+
+def before_common_edit(data: bytes, digest: str) -> bytes | None:
+    """The bytes with that hash, if one well-known edit made `data` of them."""
+    undone = (data.replace(made, original) for made, original in _COMMON_EDITS if made in data)
+    return next((one for one in undone if sha256(one) == digest), None)
 
 
 def is_made_by_aws(installs: Installs, difference: Difference) -> bool:

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from nxpatch.patching.audit import checkout
 from nxpatch.patching.audit.compare import Difference
+from nxpatch.patching.audit.known import before_common_edit
 from nxpatch.patching.content import MAX_FILE_BYTES, sha256
 from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput
@@ -85,7 +86,7 @@ class Originals:
             data = _read_file(candidate)
             if data is not None and sha256(data) == digest:
                 return data
-        return None
+        return before_common_edit(_read_file(installed) or b"", digest)
 
     def _paths(self, source: Path, top: str) -> Iterator[str]:
         if source in self._archives:

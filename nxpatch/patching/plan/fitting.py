@@ -28,10 +28,6 @@ class Untested(Stop):
     """The refusal of a patch that would go on, but was not tested on these files."""
 
 
-class NoBaseline(Stop):
-    """The refusal of a patch whose changes depend on a baseline that these files do not match."""
-
-
 @dataclass
 class Fitting:
     """One attempt to apply a patch, which leaves the new bytes in `draft`."""
@@ -90,14 +86,14 @@ class Fitting:
             reason += f" It is for versions {part.versions}."
         if nearest and differing:
             reason += f" These files differ from its nearest baseline, {nearest.name}:"
-            reason += indented([self._difference(part, path, found[path][0]) for path in differing])
-            patched = all(Place(part.package, path) in self.draft.below for path in differing)
-            if patched and not self.patch.requires:
+            causes = {path: self._changed_by(part, nearest, path) for path in differing}
+            reason += indented([f"{at} ({causes[at] or found[at][0][:12]})" for at in differing])
+            if all(causes.values()) and not self.patch.requires:
                 reason += f"\nTry {self.patch.id} first, and the other patches on top of it."
         usable = _usable_baseline(part, found)
         if usable is None:
             reason += "\nIts changes depend on the baseline, so --allow-untested cannot help."
-            self._refuse("patch.no-baseline", reason, kind=NoBaseline)
+            self._refuse("patch.no-baseline", reason)
         else:
             self._untested(reason)
         return usable
@@ -119,10 +115,12 @@ class Fitting:
             hint += self.command.again("--allow-untested", "--verify")
         self._refuse("patch.untested", reason, hint, Untested)
 
-    def _difference(self, part: Part, path: str, found: str) -> str:
-        ids = [entry.id for entry, _ in self.draft.below.get(Place(part.package, path), ())]
-        cause = f"changed by {', '.join(ids)}" if ids else found[:12]
-        return f"{path} ({cause})"
+    def _changed_by(self, part: Part, baseline: Baseline, path: str) -> str:
+        """Names the patches on a file, if it matched the baseline beneath them."""
+        layers = self.draft.below.get(Place(part.package, path), ())
+        if all((layer.before or ABSENT) != baseline.sha256[path] for _, layer in layers):
+            return ""
+        return f"changed by {', '.join(entry.id for entry, _ in layers)}"
 
     def _lay_edit(self, part: Part, edit: Edit) -> None:
         place = Place(part.package, edit.path)

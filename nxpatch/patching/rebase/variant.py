@@ -39,7 +39,10 @@ class ManifestDraft:
 
     @property
     def text(self) -> str:
-        return tomlkit.dumps(self._document)
+        """tomlkit leaves no blank line above a table that it adds."""
+        text = tomlkit.dumps(self._document)
+        spaced = re.sub(r"(?m)^([^#\n].*\n)(?=\[\[package)", r"\1\n", text)
+        return spaced if tomlkit.parse(spaced) == tomlkit.parse(text) else text
 
     def admit(self, part: Part, version: str) -> None:
         if satisfies(version, part.versions) is False:
