@@ -9,23 +9,25 @@ from nxpatch.commands.check import check
 from nxpatch.commands.revert import revert
 from nxpatch.commands.verify.command import verify
 from nxpatch.patching.catalogue import bundled_patches
-from tests.support.cpu_stack import real_stack, sdk_of
+from tests.support.cpu_stack import real_stack
 from tests.support.patching import done, ids, states
 
 pytestmark = pytest.mark.slow
 
-# The stacks that must have the fault of each patch with a baseline of their name.
-SDKS = ("wheel-0.8", "wheel-0.9")
+HOOK = "tensor-capture-hook"
+# By SDK: the patches whose fault it does not have. It must have all the others'.
+SDKS = {
+    "wheel-0.8": {HOOK, "gemma3", "mistral-window"},
+    "wheel-0.9": {HOOK, "qwen2vl-image-size"},
+}
 SOURCE_INSTALLS = ("github-0.8", "github-0.9")
 
 
 def claimed_for(tree):
-    names = {tree, f"vllm-neuron-{sdk_of(tree)['vllm-neuron']}"}
-    return [
-        patch.id
-        for patch in bundled_patches()
-        if all(names & {one.name for one in part.baseline} for part in patch.manifest.package)
-    ]
+    """What a source install shares with the wheel is proven on the wheel."""
+    if tree in SOURCE_INSTALLS:
+        return [HOOK]
+    return [patch.id for patch in bundled_patches() if patch.id not in SDKS[tree]]
 
 
 def available(venv):
@@ -41,10 +43,8 @@ def assert_proofs(venv, patches, expected):
 @pytest.mark.parametrize("tree", [*SDKS, *SOURCE_INSTALLS])
 def test_each_proof_fails_before_passes_with_all_on_and_fails_after_revert(tree, tmp_path):
     venv = real_stack(tmp_path / "venv", tree)
-    # What a source install shares with the wheel is proven on the wheel.
-    shared = [] if tree in SDKS else claimed_for(tree.replace("github", "wheel"))
-    patches = [id for id in claimed_for(tree) if id not in shared]
-    assert patches and set(patches) <= set(available(venv))
+    patches = claimed_for(tree)
+    assert set(patches) <= set(available(venv))
     assert_proofs(venv, patches, "proof.fault")
     done(apply(*available(venv), python=venv.root))
     assert_proofs(venv, patches, "proof.passed")

@@ -24,6 +24,11 @@ from tests.support.vllm_parser import vllm_python
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_timing")]
 
 LOADER = "vllm_neuron/worker/neuronx_distributed_model_loader.py"
+# In bfloat16 a CPU takes eight times as long for NxD's einsum as for the same product.
+_PLAIN_PRODUCT = """
+_einsum = torch.einsum
+torch.einsum = lambda how, *of: of[0] @ of[1] if how == "...m,mn->...n" else _einsum(how, *of)
+"""
 _DOWNLOAD = """
 from huggingface_hub import snapshot_download
 kinds = ["*.json", "*.txt", "*.safetensors"]
@@ -41,6 +46,8 @@ def smollm2():
 
 def stack(folder, *patches, nxdi="wheel-0.8"):
     venv = real_stack(folder / "venv", nxdi)
+    with (venv.site / "neuronx_distributed/parallel_layers/layers.py").open("a") as layers:
+        layers.write(_PLAIN_PRODUCT)
     assert not patches or nxpatch("apply", *patches, "--python", venv.root).code == 0
     return venv
 
