@@ -133,7 +133,7 @@ def test_a_large_vision_launch_is_scaled_down_and_answers_right(worker, tmp_path
     neuron = {
         "text_neuron_config": shared | buckets | {"max_context_length": 4096, "seq_len": 8192},
         "vision_neuron_config": shared
-        | {"batch_size": 1, "seq_len": 4096, "buckets": [1024, 4096]},
+        | {"batch_size": 1, "seq_len": 4096, "max_context_length": 4096, "buckets": [1024, 4096]},
     }
     flags = ["-tp", "2", "--max-model-len", "8192", "--max-num-seqs", "2"]
     flags += ["--no-enable-prefix-caching", "--limit-mm-per-prompt", '{"image": 2}']
