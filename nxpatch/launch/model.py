@@ -46,6 +46,7 @@ class Launch:
     elsewhere: bool = False  # in a container or on another host, so local paths say little
     deployed: bool = False  # by a deployment file, so nothing on this machine counts
     container: Container = Container()
+    unset: frozenset[str] = frozenset()  # variables from outside that may have been removed
 
     file: str = ""
     line: int = 0

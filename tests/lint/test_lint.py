@@ -1,6 +1,8 @@
 """The command as a whole: its inputs, the stack that it judges for, and its options."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -53,6 +55,12 @@ def test_a_script_comes_from_standard_input_and_a_finding_can_be_waived(tmp_path
     assert nxpatch("lint", *options, stdin=f"{SERVE} -tp 4").blamed() == {"--tensor-parallel-size"}
     result = nxpatch("lint", *options, "--ignore", "launch.too-few-cores", stdin=f"{SERVE} -tp 4")
     assert result.code == 0 and result.only("launch.too-few-cores")["waived"]
+
+
+def test_a_closed_standard_input_is_bad_input():
+    command = ["sh", "-c", '"$0" -m nxpatch lint --file - <&-', sys.executable]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "it is closed" in result.stdout + result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

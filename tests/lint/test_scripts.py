@@ -148,6 +148,20 @@ def test_a_fault_of_the_script_is_named(tmp_path, script, id):
     assert id in ids(lint_text(tmp_path, script))
 
 
+@pytest.mark.parametrize(
+    ("script", "removed"),
+    [
+        (f"unset {CORES}; {SERVE}", True),
+        (f"env -u {CORES} sh -c '{SERVE}'", True),
+        (f"[ -n $X ] && unset {CORES}; sh -c '{SERVE}'", True),
+        (f"(unset {CORES}); {SERVE}; unset {CORES}", False),
+    ],
+)
+def test_a_launch_knows_which_variables_were_removed(script, removed):
+    (launch,) = launches_in_script(script, {})
+    assert (CORES in launch.unset) == removed
+
+
 def test_nothing_is_run(tmp_path):
     mark = tmp_path / "ran"
     lint_text(tmp_path, f"touch {mark}\n{SERVE} --port $(touch {mark}) --host `touch {mark}`")

@@ -152,6 +152,7 @@ def wrapped(
             launch.variables[word] = outer[word]
         elif before in ("-u", "--unset"):
             launch.variables.pop(word, None)
+            launch.unset |= {word}
         elif before == "env" and word.startswith(FENCE):
             launch.more_variables = not_read(word)
     return launch

@@ -112,8 +112,9 @@ def _launches_in_object(document: Table, source: Source) -> list[Launch]:
     spec = table(document, "spec")
     if values := table(spec, "values") or table(spec, "source", "helm", "valuesObject"):
         return _format_of(values, source).read(values, source)
-    if next(kubernetes.Manifest(source).containers(document), None):
-        return kubernetes.launches_in_object(document, source)
+    launches = kubernetes.launches_in_object(document, source)
+    if launches or next(kubernetes.Manifest(source).containers(document), None):
+        return launches
     return other.launches_in_other(spec, source)
 
 

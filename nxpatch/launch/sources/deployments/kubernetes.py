@@ -22,6 +22,7 @@ from nxpatch.report.model import Finding
 from nxpatch.report.secrets import excerpt
 
 _REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
+_OF_A_POD = {"initContainers", "containers", "container", "model"}
 _RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")
 
 
@@ -88,7 +89,8 @@ class Manifest:
 
     def containers(self, document: Table) -> Iterator[tuple[Table, Table]]:
         """Each container, with its pod."""
-        for pod in (one for one in within(document) if isinstance(one, Table)):
+        tables = (one for one in within(document) if isinstance(one, Table))
+        for pod in (one for one in tables if not _OF_A_POD.isdisjoint(one)):
             listed = [
                 *items(pod, "initContainers"),
                 *items(pod, "containers"),

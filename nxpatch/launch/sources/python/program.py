@@ -31,6 +31,7 @@ _OF_LANGCHAIN = ("model", "tensor_parallel_size", "trust_remote_code", "dtype", 
 _RUNS = re.compile(
     r"subprocess\.\w+|os\.(?:system|popen|exec\w+)|asyncio\.create_subprocess_\w+|\?\.system"
 )
+_UNSETS = re.compile(r"""(?:\.pop\(|del (?:os\.)?environ\[|unsetenv\()["'](\w+)""")
 _INSTANCE = re.compile(r"""\bml\.\w{2,6}\.\d*xlarge\b""")
 _STARTS_VLLM = re.compile(rf"(?:{LAUNCH.pattern})(?:\s*$|[^`]{{0,400}}--\w)")
 
@@ -87,7 +88,9 @@ class Program:
         found = [one for text, held in self.written.items() if text not in run for one in held]
         found += self.launches + self.endpoints
         uses_optimum = bool(re.search(r"(?m)^(?:from|import) optimum\.neuron\b", code))
+        unset = frozenset(_UNSETS.findall(code))
         for launch in found:
+            launch.unset |= unset
             launch.optimum |= uses_optimum
             if launch.deployed and not launch.container.instance:
                 launch.container = on_instances(launch.container, _INSTANCE.findall(code))

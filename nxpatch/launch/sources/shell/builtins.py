@@ -107,6 +107,7 @@ def run_builtin(words: list[str], text: str | None, expander: Expander) -> None:
 
 
 def _unset(state: ShellState, names: list[str]) -> None:
+    state.unset |= frozenset(names)
     for name in names:
         if "-f" in names:
             state.functions.pop(name, None)

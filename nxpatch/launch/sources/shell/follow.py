@@ -318,6 +318,7 @@ class Shell:
             return [] if only_mentions(words) else self._handed_on(words, text, exported)
         self.budget.spend(sum(map(len, words)) + self.state.size)
         launch.files, launch.cwd = dict(self.state.files), self.state.cwd
+        launch.unset |= self.state.unset
         launch.as_typed = {**self.as_typed, **launch.as_typed}
         if not launch.elsewhere:
             launch.more_variables = launch.more_variables or self.state.unread
@@ -338,6 +339,7 @@ class Shell:
                 launch.more_variables = launch.more_variables or self.state.unread
         for launch in found:
             launch.elsewhere |= code.wrappers.elsewhere
+            launch.unset |= self.state.unset | code.wrappers.unset
             if launch.container == Container():
                 launch.container = code.wrappers.container
             if code.name in self.state.files:

@@ -25,6 +25,7 @@ class ShellState:
     files: dict[str, str | Unknown] = field(default_factory=dict)
     functions: dict[str, tuple[Function | None, ...]] = field(default_factory=dict)  # one of these
     special: set[str] = field(default_factory=set)  # assignments to these are not taken as written
+    unset: frozenset[str] = frozenset()  # on any way so far
     cwd: str = ""
     export_all: bool | None = False  # None where it is in doubt
     unread: Unknown | None = None  # code that was not read may have set any variable
@@ -36,7 +37,9 @@ class ShellState:
 
     @property
     def size(self) -> int:
-        return sum(map(len, (self.variables, self.exported, self.files, self.functions)))
+        return sum(
+            map(len, (self.variables, self.exported, self.files, self.functions, self.unset))
+        )
 
     @property
     def environment(self) -> dict[str, str]:
@@ -91,6 +94,7 @@ class ShellState:
             both.functions[name] = tuple(dict.fromkeys(ways))
         both.exported |= rest.exported
         both.special |= rest.special
+        both.unset |= rest.unset
         both.cwd = self.cwd if self.cwd == other.cwd else fenced("$PWD")
         both.export_all = self.export_all if self.export_all == other.export_all else None
         both.unread = self.unread or other.unread
