@@ -45,7 +45,8 @@ def generated(numbers):
 
     body = fill("local {v}={w}; {s}; {s} && return; {s}", 1)
     body = re.sub(r"\bf\b", ":", body)
-    return f"A=2\nf() {{ {body}; }}\n" + fill("{s}\n" * 6 + "vllm serve m {w} $A\n", 0)
+    steps = fill("{s}\n" * 6 + "vllm serve m {w} $A\n", 0)
+    return f'A=2\nset -- p q\nf() {{ {body}; }}\n{steps}vllm serve end "${{B:-0}}" "${{1:-0}}"\n'
 
 
 def run_in_bash(folder, script):
