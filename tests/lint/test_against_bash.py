@@ -28,7 +28,7 @@ STEPS = [
 COMPOUNDS = [
     *("( {s} )", "{{ {s}; {s}; }}", "{s} && {s}", "{s} || {s}", "{s} && {s} || {s}", "{s} | :"),
     *("if {s}; then {s}; else {s}; fi", "if {s}; then {s}; elif {s}; then {s}; fi"),
-    *("for {v} in 1 2; do {s}; {s}; done", "for i in 1 2; do {s} && break; {s}; done"),
+    *("for {v} in 1 {w}; do {s}; {s}; done", "for i in 1 2; do {s} && break; {s}; done"),
     *("case {w} in 2) {s};; a*|32) {s};& *) {s};; esac", "{{ {s} & }}; wait"),
 ]
 
@@ -91,6 +91,8 @@ def test_generated_scripts_are_read_rightly_or_not_at_all(tmp_path):
     [
         f"serve() {{ {L} -tp ${{1:-2}}; }}; serve 32",
         f": ${{TP:=32}}; {L} -tp ${{TP:-2}}",
+        f"R[0]=${{TP:=32}}; {L} -tp ${{TP:-2}}",
+        f"case ${{TP:=32}} in *) :;; esac; {L} -tp ${{TP:-2}}",
         f"TP=32; (TP=2; :); {L} -tp $TP",
         f"{L} -tp 2 & su - u -c '{L} -tp 32'",
         f"echo 'tensor-parallel-size: 32' > c.yaml; {L.replace('-tp 2', '')} --config c.yaml",
@@ -110,6 +112,7 @@ def test_a_value_that_is_certain_is_judged(tmp_path, script):
         f"TP=2; . ./more.sh; {L} -tp $TP",
         f"sed -i s/2/32/ c.yaml; {L} --config c.yaml",
         f"{L} -tp $TP",
+        f"export TP={{2,32}}; {L} -tp $TP",
     ],
 )
 def test_a_value_in_doubt_fails_strict(tmp_path, script):

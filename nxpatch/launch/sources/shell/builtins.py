@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from nxpatch.launch.limits import MAX_WORDS
-from nxpatch.launch.sources.shell.expansion import Expander
+from nxpatch.launch.sources.shell.expansion import Expander, has_braces
 from nxpatch.launch.sources.shell.state import ARGUMENTS, ShellState, changed_by_script
 from nxpatch.launch.sources.shell.syntax import ShellCommand, split_commands
 from nxpatch.launch.words import ASSIGNMENT, FENCE, fenced, not_read
@@ -14,7 +14,20 @@ DECLARES = ("export", "declare", "local", "readonly", "typeset")
 SETS_AN_ITEM = re.compile(r"\w+\[[^]]{1,200}\]\+?=")
 
 _SET_THEIR_WORDS = ("read", "mapfile", "readarray", "getopts", "let", "((")
-_ONLY_READ = ("cat", "echo", "printf", "ls", "grep", "test", "[", "head", "tail", "chmod", "wc")
+_ONLY_READ = (
+    ":",
+    "cat",
+    "echo",
+    "printf",
+    "ls",
+    "grep",
+    "test",
+    "[",
+    "head",
+    "tail",
+    "chmod",
+    "wc",
+)
 _OWN_FOLDER = re.compile(r"dirname|\$\{?0|BASH_SOURCE")
 _CONFIG = re.compile(r"[^\s=]{1,400}\.ya?ml\b")
 
@@ -43,7 +56,8 @@ def declare(typed: list[str], expander: Expander, keep: dict[str, list[str] | No
     values: list[tuple[str, list[str] | None]] = []
     for word in (word for word in typed[1:] if word[0] not in "-+" and "f" not in options):
         if ASSIGNMENT.fullmatch(word):
-            values.append(assigned(word, expander))
+            name, given = assigned(word, expander)
+            values.append((name, [fenced(f"${name}")] if has_braces(word) else given))
             continue
         for name, equals, value in (field.partition("=") for field in expander.fields(word)):
             if FENCE in name:

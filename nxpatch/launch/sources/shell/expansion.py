@@ -44,7 +44,7 @@ class Expander:
         typed = list(units(word, in_quotes=False))
         texts = self._unquoted_units(typed)
         self._joined(texts)
-        bare = "".join("_" if _is_special(unit) else unit for unit in typed)
+        bare = _bare(typed)
         if _BRACES.search(bare) or "[@]" in word or ("$@" in word and word != "$@"):
             return [self._several(word, word)]
         if _PATTERN.search(bare) and not word.startswith("-") and "/" in bare:
@@ -171,6 +171,15 @@ class Expander:
                 raise OverLimit(f"{MAX_WORD >> 10} KiB in one word")
         self.budget.spend(len(text))
         return text
+
+
+def has_braces(word: str) -> bool:
+    """Whether bash makes several words of this one, as of {a,b}."""
+    return "{" in word and bool(_BRACES.search(_bare(units(word, in_quotes=False))))
+
+
+def _bare(typed: Iterable[str]) -> str:
+    return "".join("_" if _is_special(unit) else unit for unit in typed)
 
 
 def _is_special(unit: str) -> bool:

@@ -192,7 +192,9 @@ class Shell:
         if not rest or builtins.SETS_AN_ITEM.match(rest[0]):
             for word in typed[:count]:
                 self.state.assign(*builtins.assigned(word, self.expander))
-            self.state.forget(" ".join(word.partition("=")[0] for word in rest))
+            for item, _, value in (word.partition("=") for word in rest):
+                self.expander.whole(value)  # for what ${NAME:=…} sets
+                self.state.forget(item)
             builtins.write_files(command, [], None, self.expander)
         elif rest[0] in builtins.DECLARES:
             builtins.declare(rest, self.expander, self.calls[-1].hidden if self.calls else None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nxpatch.launch.limits import MAX_DEPTH, OverLimit
 from nxpatch.launch.sources.shell.syntax import ShellCommand, Token, split_commands
@@ -147,7 +147,9 @@ class _Parser:
             header = self.command()
             words = header.words if header else []
             body = Block([self.block("do"), self.block("done")])
-            return Loop(body, " ".join(words if words[:1] == ["(("] else words[:1]))
+            if words[:1] == ["(("]:
+                return Loop(body, " ".join(words))
+            return Block([_expansion_of(header), Loop(body, "".join(words[:1]))])
         return Block([])
 
     def conditional(self) -> Step:
@@ -158,10 +160,17 @@ class _Parser:
         return Block([condition, Choice([body, self.block("fi")])])
 
     def case(self) -> Step:
+        subject = self.command()
         ways: list[Step] = [Block([])]
         falls_through = False
         while self.tokens and not self.take("esac"):
             if self.tokens.pop() == ")":
                 ways.append(self.block())
                 falls_through |= "&" in self.take(*_ENDS_ARM)
-        return Loop(Choice(ways)) if falls_through else Choice(ways)
+        arms = Loop(Choice(ways)) if falls_through else Choice(ways)
+        return Block([_expansion_of(subject), arms])
+
+
+def _expansion_of(header: ShellCommand | None) -> Step:
+    """The words after `case` or `for` may set variables, as ${NAME:=…} does."""
+    return replace(header, words=[":", *header.words]) if header else Block([])
