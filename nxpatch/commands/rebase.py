@@ -290,7 +290,7 @@ class _Rebase:
             crlf = b"\r\n" in read_bytes(self.folder / FILE_NAME)
             text = text.replace(b"\n", b"\r\n") if crlf else text
             add_variant(self.folder, name, manifest.files, text)
-        findings = [*self.notes, *_doubts(parts), self._done(versions, bool(manifest.files))]
+        findings = [*self.notes, *_doubts(parts), self._done(versions, manifest, diff)]
         details = {"folder": str(self.folder), "baselines": baselines, "diff": diff}
         return Report("rebase", findings=findings, details=details, sections=[diff])
 
@@ -333,9 +333,12 @@ class _Rebase:
         changed = [at for at in merged if hash_of(before[at]) != hash_of(after[at])]
         return "".join(unified_diff(at.path, before[at], after[at]) for at in changed)
 
-    def _done(self, versions: Mapping[str, str], has_variant: bool) -> Finding:
+    def _done(self, versions: Mapping[str, str], manifest: ManifestDraft, diff: str) -> Finding:
         releases = ", ".join(f"{name} {version}" for name, version in versions.items())
-        how = "in a variant of its own" if has_variant else "with no new diff"
+        if not diff:
+            message = f"{self.source.id} has nothing left to change in {releases}, and now says so."
+            return Finding("rebase.done", "ok", self.source.id, f"{message}\n  {self.folder}")
+        how = "in a variant of its own" if manifest.files else "with no new diff"
         message = (
             f"{self.source.id} now serves {releases} too, {how}. It has not been run there, "
             f"but counts as tested from now on:\n  {self.folder}"

@@ -140,6 +140,10 @@ class _Judge:
             kind = self._kind(patch, stop)
         if kind == "conflict":  # --allow-untested would not help
             findings = [replace(one, hint="") if one.id in _UNTESTED else one for one in findings]
+        if kind == "conflict" and isinstance(stop, PartlyPresent):
+            hunks = findings[-1].message.partition("\n")[2]
+            message = f"Only some changes of {patch.id} are there already:\n{hunks}"
+            findings[-1] = replace(findings[-1], message=message)
         if kind == "upstream":
             message = f"{patch.id} is already upstream: this release has all of its changes."
             hint = "Leave it out. The files match RECORD, so there is nothing to adopt."
