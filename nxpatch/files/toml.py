@@ -75,6 +75,8 @@ def build(cls: type[T], table: object, where: str) -> T:
         problem = "; ".join(_unknown_key(key, cls) for key in sorted(error.keys))
     except dacite.WrongTypeError as error:
         shown = excerpt(repr(error.value), 80)
+        if shown.startswith("'<generator object"):  # what dacite makes of text given for a list
+            shown = "one text: put it in square brackets"
         problem = f"{error.field_path} should be {_in_words(error.field_type)}, not {shown}"
     except (dacite.DaciteError, ValueError, TypeError) as error:
         problem = str(error)

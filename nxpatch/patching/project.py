@@ -57,8 +57,9 @@ class Project:
     def __init__(self, path: AnyPath) -> None:
         self.name = os.path.join(path, FILE_NAME) if os.path.isdir(path) else os.fspath(path)
         document = read_toml(self.name, newest_format=FORMAT)
-        if isinstance(document.get("matrix"), str):
-            document["matrix"] = [document["matrix"]]
+        for key in ("matrix", "ignore"):
+            if isinstance(document.get(key), str):
+                document[key] = [document[key]]
         if isinstance(listed := document.get("patches"), list):
             items = ({"path": one} if isinstance(one, str) else one for one in listed)
             document["patches"] = [vars(build(ListedPatch, one, self.name)) for one in items]

@@ -130,3 +130,11 @@ def test_a_bad_download_changes_nothing(demo, server, monkeypatch, answer, id, c
     demo.refused(id, lambda: demo.apply(server.url, sha256=sha256(FIX)), code)
     assert (server.requests, server.heard_out) == (requests, False)
     assert not (download.cache_folder() / "downloads").exists()
+
+
+def test_sync_takes_a_url_with_its_hash(demo, server):
+    demo.listing({"url": server.url, "sha256": sha256("other"), "id": "theirs"})
+    demo.refused("patch.hash-mismatch", demo.sync)
+    demo.listing({"url": server.url, "sha256": sha256(FIX), "id": "theirs"})
+    done(demo.sync())
+    assert (demo.states(), demo.core.read_text()) == ({"theirs": "applied"}, returning(1, 100))

@@ -137,6 +137,28 @@ def test_a_conflict_is_settled_in_a_work_copy(demo, folder):
     assert gives(demo, folder, "1.0", CORE) == returning(5, 500)
 
 
+@pytest.mark.parametrize(("release_ends", "editor_ends"), [("\n", "\r\n"), ("\r\n", "\n")])
+def test_an_editors_line_ends_and_bom_are_not_taken(demo, folder, release_ends, editor_ends):
+    demo.upgrade(returning(5, 55).replace("\n", release_ends))
+    assert "rebase.conflict" in ids(carry(demo, folder))
+    settled = returning(5, 5500)
+    write(demo.work / "fix.rebase/demo/core.py", "\ufeff" + settled.replace("\n", editor_ends))
+    done(carry(demo, folder, continue_=True))
+    done(demo.apply(folder))
+    assert demo.core.read_bytes() == settled.replace("\n", release_ends).encode()
+
+
+def test_a_conflict_that_is_settled_for_the_release_leaves_nothing_to_sync(demo):
+    folder = diff_folder(demo.work, "fix", FIX)
+    demo.upgrade(returning(5, 55))
+    carry(demo, folder)
+    write(demo.work / "fix.rebase/demo/core.py", returning(5, 55))
+    assert "nothing left" in only(carry(demo, folder, continue_=True), "rebase.done").message
+    demo.listing("fix")
+    assert done(demo.sync()).details["verdicts"] == {"fix": "not-needed"}
+    assert gives(demo, folder, "1.0", CORE) == returning(5, 500)
+
+
 def test_code_that_moved_to_another_file_is_followed_by_hand(demo, folder):
     shutil.rmtree(demo.site / "demo-1.0.dist-info")
     demo.core.unlink()

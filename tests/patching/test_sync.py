@@ -115,6 +115,12 @@ def test_the_command_reads_a_windows_file_and_paths_start_at_it(demo, tmp_path):
     assert (result.code, result.states) == (0, {"named": "applied"})
 
 
+def test_text_in_place_of_a_list_is_named_as_such(demo):
+    folder = diff_folder(demo.work, "fix", core_diff(1, 100), requires="other")
+    demo.listing(folder.name)
+    assert "square brackets" in demo.refused("input.invalid", demo.sync, code=2).message
+
+
 def next_release(demo):
     """Five patches for 1.0, on a 2.0 that has one and a half of them and contradicts another."""
     demo.diff_file(diff("demo/old.py", "OLD = True\n", "OLD = False\n"), "fits")
@@ -256,7 +262,7 @@ def test_check_takes_its_defaults_from_the_file(venv, tmp_path, monkeypatch):
     install_stack(venv)
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "own.toml", "format = 1\n")
-    keys = {"format": 1, "instance": "inf2.8xlarge", "matrix": "own.toml", "ignore": ["a.b"]}
+    keys = {"format": 1, "instance": "inf2.8xlarge", "matrix": "own.toml", "ignore": "a.b"}
     write(tmp_path / "nxpatch.toml", tomli_w.dumps(keys))
     report = api.check(python=venv.root)
     assert report.details["instance"] == "inf2.8xlarge"

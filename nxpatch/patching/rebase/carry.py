@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from nxpatch.patching.content import File, hash_of, is_binary, to_bytes, to_text
 from nxpatch.patching.definition.patch import ABSENT, Baseline, Edit, Part
 from nxpatch.patching.plan.edits import apply_edit
-from nxpatch.patching.plan.hunks import DoesNotFit
+from nxpatch.patching.plan.hunks import DoesNotFit, uses_crlf
 from nxpatch.patching.rebase.merge import Merged, conflict, merge, merge_hunks
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding
@@ -54,7 +56,8 @@ class CarriedPart:
         if data is None or (release and not data):
             self.files[path] = release if data is None else None
         else:
-            self.files[path] = (self.files.get(path) or release or File(b""))._replace(data=data)
+            like = self.files.get(path) or release or File(b"")
+            self.files[path] = like._replace(data=_saved_like(release or like, data))
 
     def _drafted(self, path: str) -> File | None:
         return self.files[path] if path in self.files else self.release(path)
@@ -113,6 +116,17 @@ class CarriedPart:
         self.files[path] = (like or File(b""))._replace(data=to_bytes(merged.text))
         if not merged.clean:
             self.conflicts.add(path)
+
+
+def _saved_like(file: File, data: bytes) -> bytes:
+    """Without the BOM and line ends that an editor gave it, which would change every line."""
+    if is_binary(File(data)):
+        return data
+    if not file.data.startswith(codecs.BOM_UTF8):
+        data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\r\n" not in file.data:
+        return data.replace(b"\r\n", b"\n")
+    return re.sub(rb"\r?\n", b"\r\n", data) if uses_crlf(to_text(file.data)) else data
 
 
 def _require_text(path: str, files: Iterable[File | None]) -> None:
