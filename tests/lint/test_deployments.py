@@ -14,6 +14,7 @@ from tests.support.deployments import (
     COMPLETE,
     CONFIG_MAP,
     IMAGE,
+    LISTED,
     ONE_DEVICE,
     OPTIMUM,
     PARTIAL,
@@ -24,6 +25,7 @@ from tests.support.launches import SOUND, blamed, ids, lint_text, write_listing
 
 PROJECT = Path(__file__).parents[2]
 TP = "--tensor-parallel-size"
+WITH_M = f"{POD}      env: [{{name: M, value: m}}]\n      command: [vllm, serve, "
 LAPTOP = {"NEURON_RT_VISIBLE_CORES": "nonsense"}
 
 
@@ -93,6 +95,9 @@ def test_a_folder_passes_over_what_is_not_ours_and_a_bad_file_hides_nothing(tmp_
         ("triton.yaml", f'{ONE_DEVICE}\nrun: [{{"backend": vllm}}, \'"tensor_parallel_size": 2\']'),
         ("values.yaml", f"llm:\n  image: {IMAGE}\n  tpSize: 8\n"),
         ("main.tf", f'command = "vllm serve m {REST}" # on inf2\n'),
+        ("cli.py", "import vllm  # Neuron\nvllm.EngineArgs.from_cli_args(given)"),
+        ("own.py", 'deploy({"SM_ON_MODEL": "m"})'),
+        ("env.yaml", f"{POD}      env: [{{name: VLLM_ARGS, value: --port=1}}]"),
         ("run.sh", f"python neuron_server.py {TP} 2 {REST}\n"),
         ("run.py", f'remote("vllm serve m {REST}")  # Neuron\n'),
         ("map.yaml", f"{CONFIG_MAP}  neuron.sh: vllm serve 'm\n"),
@@ -109,14 +114,22 @@ def test_a_launch_that_cannot_be_read_is_named_and_never_passes(tmp_path, name, 
     [
         f"{POD}      command: [/run.sh]\n      env: [{{name: TENSOR_PARALLEL_SIZE, value: 'TP'}}]",
         f"engine: {{kind: vllm, tensor_parallel_size: TP}}\n{ONE_DEVICE}",
+        f"image: {IMAGE}\nextraArgs: [{TP}=TP]\n{ONE_DEVICE}",
         COMPLETE["kserve.yaml"].split("---\n")[1].replace("ours", "vllm-neuron"),
         COMPLETE["ray.yaml"].split("---\n")[1].replace("SHARDS", "TENSOR_PARALLELISM"),
     ],
-    ids=["script in the image", "unknown chart", "no runtime", "no module"],
+    ids=["script in the image", "unknown chart", "a chart's flags", "no runtime", "no module"],
 )
 def test_a_launch_that_is_not_all_here_never_passes_and_its_size_is_judged(tmp_path, text):
     assert lint(paths=[write(tmp_path, {"a.yaml": text})]).exit_code == 3
     assert errors(lint(paths=[write(tmp_path, {"a.yaml": text}, tp=8)])) == {("a.yaml", TP)}
+
+
+def test_the_size_of_one_workload_is_not_held_against_the_instance_of_another(tmp_path):
+    values = "vllm: {tpSize: 8, node: g5.48xlarge}\ntraining: {node: trn1.2xlarge}"
+    assert lint(paths=[write(tmp_path, {"values.yaml": values})]).exit_code != 1
+    values = values.replace("g5.48xlarge", "trn1.2xlarge")
+    assert lint(paths=[write(tmp_path, {"values.yaml": values})]).exit_code == 1
 
 
 RUN = f'#!/bin/sh\nexec vllm serve m {REST} -tp "$N" "$@"\n'
@@ -154,6 +167,21 @@ def test_the_api_lints_with_the_projects_defaults(tmp_path, monkeypatch):
     assert api.lint(paths=["."]).exit_code == 0
     (tmp_path / "nxpatch.toml").write_text(project)
     assert errors(api.lint(paths=["."])) == {("Dockerfile", TP)}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "wrong"),
+    [
+        ("Dockerfile", f'FROM {IMAGE}\nENV M=m\nCMD ["vllm", "serve", "$M", {LISTED}]', {"M"}),
+        ("Dockerfile", f"FROM {IMAGE}\nENV M=m\nCMD vllm serve $M {REST}", set()),
+        ("a.yaml", f"{WITH_M}'${{M}}', {LISTED}]", {"M"}),
+        ("a.yaml", f"{WITH_M}$(M), {LISTED}]", set()),
+        ("a.yaml", f"{WITH_M}$FOR_ENVSUBST, {LISTED}]", set()),
+        ("a.yaml", COMPLETE["runtime.yaml"].replace("TP", "$N").replace("=3", "=3, N=2"), set()),
+    ],
+)
+def test_a_variable_needs_a_shell_to_expand_it(tmp_path, name, text, wrong):
+    assert blamed(lint_text(tmp_path, text, name=name)) == wrong
 
 
 def test_a_secret_that_is_not_here_fails_strict(tmp_path):

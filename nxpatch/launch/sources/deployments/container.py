@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nxpatch.launch.model import Container, Launch, unread_launch
-from nxpatch.launch.sources.command import LAUNCH
+from nxpatch.launch.sources.command import LAUNCH, find_launch
 from nxpatch.launch.sources.documents import Text
 from nxpatch.launch.sources.images import is_optimum, started_by_image
 from nxpatch.launch.sources.shell.script import launches_in_words
 from nxpatch.launch.sources.source import Source
-from nxpatch.launch.words import Unknown, shown, with_fences
+from nxpatch.launch.words import FENCE, Unknown, shown, with_fences
 from nxpatch.report.model import Finding
 
 NEURON_INSTANCE = re.compile(r"\b(?:ml\.)?((?:inf|trn)\d[a-z]?)(\.\d*xlarge)?\b")
 
-_OTHER_INSTANCE = re.compile(r"(?:ml\.)?[gp]\d\w{0,4}\.\d*xlarge")
+OTHER_INSTANCE = re.compile(r"(?:ml\.)?[gp]\d\w{0,4}\.\d*xlarge")
 _NEURON_IMAGE = re.compile(r"(?i)neuron|inf2|trn\d")
 _GPU_IMAGE = re.compile(r"vllm-openai|cuda|-cu\d\d|-gpu")
 _RUNS_A_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.(?:sh|py)(?!\S)|^\.?/(?!(?:usr/)?bin/)\S+$")
 _NO_SERVER = re.compile(
     r"sleep inf|tail -f /dev/null|(?:^| |/)(?:ba)?sh$|pytest|bench|multi-node-serving.sh worker"
 )
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 _TENSOR_PARALLEL = re.compile(r"(?i)(?:vllm_)?(?:tensor.?parallel(?:ism|.?size|.?degree)|tp.?size)")
 
 
@@ -69,14 +70,26 @@ def launches_in_container(spec: ContainerSpec, source: Source) -> list[Launch]:
         more_variables=spec.more_variables,
         budget=source.budget,
     )
+    if launches and not source.inside and find_launch(words, {}):
+        launches[0].findings += _left_unexpanded(typed, spec.variables)
     if not launches and spec.entrypoint is None:
         launch = started_by_image(spec.container.image, words, spec.variables)
         launches = [replace(launch, files=spec.files, cwd=spec.cwd)] if launch else []
     for path in (path for path in spec.files if path.endswith("/serving.properties")):
         launches = source.read_inside(path, spec.files[path], spec.variables) or launches
     if not launches and (why := _hidden_launch(spec, words)):
-        launches = unread_but_for_its_size(why, spec.variables)
+        launches = unread_but_for_its_size(why, spec.variables.items())
     return [placed(launch, spec) for launch in launches]
+
+
+def _left_unexpanded(typed: Sequence[str], variables: Mapping[str, str]) -> Iterator[Finding]:
+    """The container's own variables in a command that no shell runs."""
+    as_written = " ".join(" ".join(typed).split(FENCE)[::2])
+    for name in dict.fromkeys(_VARIABLE.findall(as_written)):
+        if FENCE not in variables.get(name, FENCE):
+            message = f"No shell runs this command, so vLLM gets the text ${name}, not its value."
+            hint = f"Run the command with `sh -c`. In Kubernetes, $({name}) works too."
+            yield Finding("launch.not-expanded", "error", name, message, hint)
 
 
 def placed(launch: Launch, spec: ContainerSpec) -> Launch:
@@ -90,9 +103,9 @@ def placed(launch: Launch, spec: ContainerSpec) -> Launch:
     return launch
 
 
-def unread_but_for_its_size(why: str, settings: Mapping[str, str]) -> list[Launch]:
+def unread_but_for_its_size(why: str, settings: Iterable[tuple[str, str]]) -> list[Launch]:
     """An unread launch, and the part of it that a setting such as TP_SIZE gives away."""
-    sizes = {value for name, value in settings.items() if _TENSOR_PARALLEL.fullmatch(name)}
+    sizes = {value for name, value in settings if _TENSOR_PARALLEL.fullmatch(name)}
     parts = [Launch("fragment", [], ["--tensor-parallel-size", one]) for one in sizes if count(one)]
     return [unread_launch(why, 0), *(parts if len(sizes) == 1 else ())]
 
@@ -105,7 +118,8 @@ def _hidden_launch(spec: ContainerSpec, words: Sequence[str]) -> str:
     if "vllm" not in signs or not on_neuron or _NO_SERVER.search(command):
         return ""
     if not words:
-        return "" if "vllm-neuronx:" in image else "its image holds the command"
+        has_flags = any(one.startswith("--") for n, one in spec.variables.items() if "VLLM" in n)
+        return "" if "vllm-neuronx:" in image and not has_flags else "it names no command"
     run = next((match[0] for word in words if (match := _RUNS_A_FILE.search(word))), "")
     return f"it runs {shown(run).strip()}, in which no launch could be read" if run else ""
 
@@ -124,7 +138,7 @@ def on_instances(container: Container, names: Iterable[str]) -> Container:
     names = list(names)
     found = [match for name in names if (match := NEURON_INSTANCE.fullmatch(name))]
     if not found:
-        is_other = not container.accelerator and any(map(_OTHER_INSTANCE.fullmatch, names))
+        is_other = not container.accelerator and any(map(OTHER_INSTANCE.fullmatch, names))
         return replace(container, accelerator="other") if is_other else container
     families = {match[1] for match in found}
     sizes = [match[2] for match in found if match[2]]

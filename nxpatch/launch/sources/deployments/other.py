@@ -9,6 +9,7 @@ from nxpatch.launch.model import Container, Launch
 from nxpatch.launch.sources.command import LAUNCH
 from nxpatch.launch.sources.deployments.container import (
     NEURON_INSTANCE,
+    OTHER_INSTANCE,
     ContainerSpec,
     launches_in_container,
     on_instances,
@@ -18,7 +19,7 @@ from nxpatch.launch.sources.deployments.container import (
 from nxpatch.launch.sources.deployments.helm import image_of
 from nxpatch.launch.sources.deployments.kubernetes import Manifest, scheduled
 from nxpatch.launch.sources.documents import Table, Text, items, table, text, within, words
-from nxpatch.launch.sources.images import FLAG_VARIABLES
+from nxpatch.launch.sources.images import FLAG_VARIABLES, is_optimum
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, with_fences
 
@@ -37,9 +38,11 @@ def launches_in_other(document: Table, source: Source) -> list[Launch]:
         return launches
     pairs = [pair for one in tables for pair in one.items()]
     lines = [one for one in within(document) if isinstance(one, Text)]
-    settings = {key: text(value) for key, value in pairs if _SETTING.match(key)}
-    settings |= {text(one, "name"): text(one, "value") for one in tables if "value" in one}
-    is_set = any(map(_SETTING.match, settings)) or any(map(_JSON_SETTING.search, lines))
+    settings = [(key, text(value)) for key, value in pairs]
+    settings += [(text(one, "name"), text(one, "value")) for one in tables]
+    is_set = any(_SETTING.match(key) for key, _ in settings) or any(
+        map(_JSON_SETTING.search, lines)
+    )
     if not is_set or not any("vllm" in one.lower() for one in (*lines, *dict(pairs))):
         return []
     images = [image_of(one) for one in tables if "vllm" in image_of(one)]
@@ -60,7 +63,10 @@ def _hardware(container: Container, document: Table) -> Container:
     ]
     if requests and all(one == requests[0] for one in requests):
         container = scheduled(container, Table(limits=requests[0]), Table())
-    return on_instances(container, [one for one in held if isinstance(one, str)])
+    names = [one for one in held if isinstance(one, str)]
+    return (
+        container if any(map(OTHER_INSTANCE.fullmatch, names)) else on_instances(container, names)
+    )
 
 
 def _containers(values: Table, document: Table, source: Source) -> Iterator[ContainerSpec]:
@@ -76,11 +82,16 @@ def _containers(values: Table, document: Table, source: Source) -> Iterator[Cont
         yield spec
         return
     command = words(values, "command") or words(values, "image", "command")
-    if image and (command or items(values, "args")) and "source" not in values:
+    arguments = words(values, "args") + words(values, "extraArgs")
+    if not command and any(map(_SETTING.search, arguments)) and arguments[0].startswith("-"):
+        # Whatever reads these values names the program, and may add to the flags.
+        command = ["vllm", "serve", fenced("its model"), fenced("the rest of its command")]
+        command *= "vllm" in source.text.lower() and not is_optimum(image)
+    if (command or arguments) and (image or command[:1] == ["vllm"]) and "source" not in values:
         container = Table({"resources": document.get("resources"), **values, "image": image})
         container["command"] = command
         container["env"] = values.get("env") or table(values, "image").get("env")
-        container["args"] = words(values, "args") + words(values, "extraArgs")
+        container["args"] = arguments
         container.line, container.last_line = values.line, values.last_line
         yield Manifest(source).spec(container, Table({**document, **values}))
 

@@ -104,7 +104,7 @@ def _launches(application: Table, spec: ContainerSpec, source: Source) -> list[L
         return []
     arguments = {name: text(value) for name, value in table(application, "args").items()}
     why = f"the module {module} is not in the input"
-    return unread_but_for_its_size(why, spec.variables | arguments)
+    return unread_but_for_its_size(why, (spec.variables | arguments).items())
 
 
 def _engine(config: Table, spec: ContainerSpec) -> Launch:

@@ -33,7 +33,8 @@ _RUNS = re.compile(
 )
 _UNSETS = re.compile(r"""(?:\.pop\(|del (?:os\.)?environ\[|unsetenv\()["'](\w+)""")
 _INSTANCE = re.compile(r"""\bml\.\w{2,6}\.\d*xlarge\b""")
-_STARTS_VLLM = re.compile(rf"(?:{LAUNCH.pattern})(?:\s*$|[^`]{{0,400}}--\w)")
+_STARTS_VLLM = re.compile(rf"(?:{LAUNCH.pattern})(?:\s*$|[^`]{{0,400}}--\w)|^SM_(?:ON|VLLM)_")
+_TAKES_FLAGS = re.compile(r"vllm\.[\w.]*(?:from_cli_args|run_server)")
 
 
 def is_python(source: Source) -> bool:
@@ -97,7 +98,7 @@ class Program:
         for launch in self.endpoints:
             launch.container = with_accelerator(launch.container)
         if not found and self.mentions:
-            return [unread_launch("it is not clear how this command is run", self.mentions[0])]
+            return [unread_launch("it is not clear what it is started with", self.mentions[0])]
         return [one for index, one in enumerate(found) if one not in found[:index]]
 
     def add(self, launches: list[Launch], span: tuple[int, int]) -> None:
@@ -138,6 +139,8 @@ class Program:
                 else loading
             )
             self.add([_engine({"model": name, **keywords["engine_kwargs"]}, call)], call.span)
+        elif _TAKES_FLAGS.fullmatch(call.name):
+            self.mentions.append(call.span[0])
         elif _RUNS.fullmatch(call.name):
             environment = keywords.get("env") or call.environment
             self.add(self.run_command(_command(call), environment), call.span)
