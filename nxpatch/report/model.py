@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -13,6 +14,9 @@ Status = Literal["pass", "fail", "unknown"]
 PatchState = Literal["not-applied", "applied", "lost", "modified", "interrupted"]
 
 _CODE = {"diff", "changes"}  # the keys of `Report.details` that hold code
+
+# The launches in a folder get the same words again and again.
+_redact_once = functools.lru_cache(maxsize=1024)(redact)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Finding:
 
     def __post_init__(self) -> None:
         for name in ("subject", "message", "hint", "source"):
-            object.__setattr__(self, name, redact(getattr(self, name)))
+            object.__setattr__(self, name, _redact_once(getattr(self, name)))
 
     @property
     def with_hint(self) -> str:
