@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nxpatch.commands.lock import drift_from
+from nxpatch.commands.shared.auditing import unexplained_edits
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.recommending import available_patches, count_available
 from nxpatch.commands.shared.reporting import open_target, reporting
@@ -104,6 +105,7 @@ def _check_target(
         findings += drift_from(lock, target, stack, patched)
     if is_neuron_stack(sdk):
         findings = judge_stack(sdk, stack) + findings + _hook(sdk, target)
+        findings += unexplained_edits(target, matrix)
         findings += advise(sdk, recorded, lambda *file: _hash(target, *file), target.command)
     else:
         findings.append(no_stack_in("check"))

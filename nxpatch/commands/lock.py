@@ -2,34 +2,46 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from nxpatch.commands.shared.auditing import unexplained_edits
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
 from nxpatch.environment.artifacts import read_artifacts
 from nxpatch.environment.host import read_host
 from nxpatch.environment.interpreter import Target
-from nxpatch.environment.live import MODULES, read_stack
-from nxpatch.environment.lock import BY_SIZE, Fingerprints, Lock, find_drift, judge_driver
-from nxpatch.environment.stack import DRIVER, NXDI, PLUGIN, Stack, is_system_package
+from nxpatch.environment.live import OFTEN_EDITED, read_stack
+from nxpatch.environment.lock import (
+    BY_SIZE,
+    FORMAT,
+    Fingerprints,
+    Lock,
+    find_drift,
+    judge_driver,
+    lock_from,
+)
+from nxpatch.environment.stack import DRIVER, Stack, is_system_package
 from nxpatch.files.replace import replace_file
 from nxpatch.files.text import AnyPath, display_name, read_text
-from nxpatch.files.toml import build, check_format
+from nxpatch.matrix.releases import load_matrix
+from nxpatch.patching.audit import loose
+from nxpatch.patching.audit.owners import Owners
+from nxpatch.patching.audit.walk import CODE_SUFFIXES, files_under
+from nxpatch.patching.content import hash_on_disk
+from nxpatch.patching.installs import Installs
 from nxpatch.patching.state import Inspection, inspect
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, Report
 
-FORMAT = 1
 DEFAULT_FILE = "nxpatch.lock"
 
-# The packages that people copy files over. Any package with a patch is hashed as well.
-_ALWAYS_HASHED = [MODULES[name] for name in (NXDI, "neuronx-distributed", PLUGIN, "vllm")]
-_LARGEST_HASHED = 1 << 30
+# Larger files are compared by size, to keep a boot short.
+_LARGEST_ARTIFACT = 1 << 30
+_LARGEST_MODULE = 32 << 20
 
 
 @reporting("lock")
@@ -49,15 +61,18 @@ def lock(
     folders = [os.path.abspath(folder) for folder in artifacts]
     unstamped = [finding for folder in folders for finding in _vet_artifacts(folder)]
     patched_modules = [path.split("/")[0] for files in patched.files.values() for path in files]
-    modules = [*_ALWAYS_HASHED, *patched_modules]
+    modules = [*OFTEN_EDITED, *patched_modules]
     record = _record(target, read_stack(target), patched, modules, folders)
-    document = {"format": FORMAT, **asdict(record)}
-    _write(Path(file), json.dumps(document, indent=1, sort_keys=True) + "\n")
+    _write(Path(file), json.dumps(asdict(record), indent=1, sort_keys=True) + "\n")
     message = f"Wrote {os.fspath(file)}: {_summary(record)}."
     hint = target.command("check", "--lock", os.path.abspath(file))
     return Report(
         "lock",
-        findings=[*unstamped, Finding("lock.written", "ok", os.fspath(file), message, hint)],
+        findings=[
+            *unstamped,
+            *unexplained_edits(target, load_matrix(())),
+            Finding("lock.written", "ok", os.fspath(file), message, hint),
+        ],
         patches=patched.patches,
         details={"file": os.path.abspath(file)},
     )
@@ -65,7 +80,7 @@ def lock(
 
 def drift_from(file: AnyPath, target: Target, stack: Stack, patched: Inspection) -> list[Finding]:
     name, baked = display_name(file), _read(file)
-    now = _record(target, stack, patched, baked.files, baked.artifacts)
+    now = _record(target, stack, patched, baked.files, baked.artifacts, baked.format)
     findings = list(find_drift(baked, now))
     if errors := [at for at, finding in enumerate(findings) if finding.level == "error"]:
         hint = "Bake the image again or, if the change is meant, lock it again:\n"
@@ -84,7 +99,9 @@ def _record(
     patched: Inspection,
     modules: Iterable[str],
     artifacts: Iterable[str],
+    format: int = FORMAT,
 ) -> Lock:
+    """In an older `format` it looks only at what that release did, so that old locks hold."""
     system = {n: p.version for n, p in stack.packages.items() if is_system_package(n)}
     return Lock(
         python=target.version,
@@ -97,27 +114,45 @@ def _record(
         loaded_driver="" if DRIVER in system else stack.host.loaded_driver,
         patches=patched.files,
         files={
-            module: _fingerprints(folder, "*.py")
+            module: _fingerprints(_code_in(folder, format))
             for module, folder in target.locate(dict.fromkeys(modules)).items()
             if folder and folder.is_dir()
         },
-        artifacts={folder: _fingerprints(Path(folder), "*") for folder in artifacts},
+        artifacts={
+            folder: _fingerprints(_artifacts_in(Path(folder), format), _LARGEST_ARTIFACT)
+            for folder in artifacts
+        },
+        loose=_fingerprints(_loose_files(target)) if format > 1 else {},
+        format=format,
     )
 
 
-def _fingerprints(folder: Path, pattern: str) -> Fingerprints:
-    files = (path for path in folder.rglob(pattern) if path.is_file())
-    return {str(path.relative_to(folder)): _fingerprint(path) for path in files}
+def _code_in(folder: Path, format: int) -> dict[str, Path]:
+    if format == 1:
+        return {str(path.relative_to(folder)): path for path in folder.rglob("*.py")}
+    return {path: folder / path for path in files_under(folder) if path.endswith(CODE_SUFFIXES)}
 
 
-def _fingerprint(path: Path) -> str:
-    if (size := path.stat().st_size) > _LARGEST_HASHED:
-        return f"{BY_SIZE}{size}"
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def _artifacts_in(folder: Path, format: int) -> dict[str, Path]:
+    if format == 1:
+        return {str(path.relative_to(folder)): path for path in folder.rglob("*")}
+    return {path: folder / path for path in files_under(folder)}
+
+
+def _loose_files(target: Target) -> dict[str, Path]:
+    found = list(loose.startup_files(target))
+    for site, name in loose.unowned_modules(target, Owners(Installs(target))):
+        inner = [f"{name}/{path}" for path in _code_in(site / name, FORMAT)]
+        found += [(site, path) for path in inner or [name]]
+    return {loose.name_of(target, folder, path): folder / path for folder, path in found}
+
+
+def _fingerprints(files: Mapping[str, Path], largest: int = _LARGEST_MODULE) -> Fingerprints:
+    sizes = {name: path.stat().st_size for name, path in files.items() if path.is_file()}
+    return {
+        name: f"{BY_SIZE}{size}" if size > largest else hash_on_disk(files[name]) or ""
+        for name, size in sizes.items()
+    }
 
 
 def _vet_artifacts(folder: str) -> Iterator[Finding]:
@@ -152,22 +187,18 @@ def _replaceable(path: Path) -> bool:
 
 
 def _read(file: AnyPath) -> Lock:
-    name = display_name(file)
     try:
         document = json.loads(read_text(file))
-        number = document.pop("format")
-    except (ValueError, RecursionError, KeyError, AttributeError, TypeError):
-        message = f"{name} is not a lock file, or is damaged."
-        raise BadInput("input.invalid", name, message, "nxpatch lock FILE") from None
-    check_format(number, name, FORMAT)
-    return build(Lock, document, name)
+    except (ValueError, RecursionError):
+        document = None
+    return lock_from(document, display_name(file))
 
 
 def _summary(record: Lock) -> str:
     counts = {
         "package": len(record.packages) + len(record.system_packages),
         "patch": len(record.patches),
-        "file": sum(map(len, [*record.files.values(), *record.artifacts.values()])),
+        "file": sum(map(len, [*record.files.values(), *record.artifacts.values(), record.loose])),
     }
     plurals = {"package": "packages", "patch": "patches", "file": "files"}
     return ", ".join(f"{n} {noun if n == 1 else plurals[noun]}" for noun, n in counts.items())

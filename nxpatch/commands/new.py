@@ -79,9 +79,10 @@ def new(
         packages = [require(name) for name in dict.fromkeys(map(normalise, names))]
         patch = _NewPatch(run, workspace, folder, packages, chosen)
         saved = [folder / _SNAPSHOT] if (folder / _SNAPSHOT).exists() else []
+        undone = earlier.put_back_by_hand() if earlier else {}
         if script:
             patch.finish(patch.edits_by(script), summary, earlier)
-        elif edits := patch.edits_on_disk([*saved, *sources]):
+        elif edits := undone | patch.edits_on_disk([*saved, *sources]):
             patch.finish(edits, summary, earlier)
         elif packages and not (saved or sources or earlier):
             patch.start()

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 
 from nxpatch.environment.stack import DRIVER
 from nxpatch.environment.versions import compare, numbers
+from nxpatch.files.toml import build, check_format
+from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, indented
 
+FORMAT = 2
 BY_SIZE = "size:"  # starts the fingerprint of a file that is too large to hash at boot
 
 Fingerprints = dict[str, str]  # by path
@@ -25,6 +28,17 @@ class Lock:
     patches: dict[str, dict[str, str | None]]  # by id and path; None for a file that it deletes
     files: dict[str, Fingerprints]  # by top-level package
     artifacts: dict[str, Fingerprints] = field(default_factory=dict)  # by folder
+    loose: Fingerprints = field(default_factory=dict)  # start-up files, and modules of no package
+    format: int = FORMAT  # 1 has no loose files, compiled modules or files in linked folders
+
+
+def lock_from(document: object, name: str) -> Lock:
+    """`document` is the parsed JSON of the file `name`, or None if it could not be parsed."""
+    if not isinstance(document, dict) or "format" not in document:
+        message = f"{name} is not a lock file, or is damaged: a lock is one JSON object, with no "
+        raise BadInput("input.invalid", name, f"{message}text around it.", "nxpatch lock FILE")
+    check_format(document["format"], name, FORMAT)
+    return build(Lock, document, name)
 
 
 def find_drift(baked: Lock, now: Lock) -> Iterator[Finding]:
@@ -45,16 +59,31 @@ def find_drift(baked: Lock, now: Lock) -> Iterator[Finding]:
             message = f"{id} was {'applied' if id in now.patches else 'removed'} after the lock."
         yield Finding("lock.patch", "error", id, message)
     for module, files in baked.files.items():
+        name = module.replace("_", "-")
         if changes := _changes(files, now.files.get(module, {})):
-            name = module.replace("_", "-")
             yield Finding("lock.files", "error", name, f"Files of {name} differ:{changes}")
+        yield from _by_size(files, name, name)
+    for path in _differing(baked.loose, now.loose):
+        message = f"{path} was {_verb(baked.loose, now.loose, path)} after the lock."
+        yield Finding("lock.loose", "error", path, message)
+    yield from _by_size(baked.loose, "site-packages", "site-packages")
+    if baked.format < FORMAT:
+        message = (
+            f"The lock has format {baked.format}, so it does not cover .pth files, sitecustomize, "
+            "compiled modules or linked folders. A new lock would."
+        )
+        yield Finding("lock.old-format", "skipped", "lock", message)
     for folder, files in baked.artifacts.items():
         if changes := _changes(files, now.artifacts.get(folder, {})):
             message = f"The artifacts in {folder} differ:{changes}"
             yield Finding("lock.artifacts", "error", "compiled-artifacts", message)
-        if large := [path for path, print_ in files.items() if print_.startswith(BY_SIZE)]:
-            message = f"These files in {folder} were compared by size only:{indented(large)}"
-            yield Finding("lock.by-size", "skipped", "compiled-artifacts", message)
+        yield from _by_size(files, folder, "compiled-artifacts")
+
+
+def _by_size(files: Fingerprints, place: str, subject: str) -> Iterator[Finding]:
+    if large := [path for path, print_ in files.items() if print_.startswith(BY_SIZE)]:
+        message = f"These files in {place} were compared by size only:{indented(large)}"
+        yield Finding("lock.by-size", "skipped", subject, message)
 
 
 def judge_driver(baked: Lock, loaded: str, *, on_neuron_host: bool) -> Finding:
@@ -81,7 +110,8 @@ def _differing(before: Mapping[str, object], after: Mapping[str, object]) -> lis
 
 
 def _changes(before: Mapping[str, object], after: Mapping[str, object]) -> str:
-    def verb(path: str) -> str:
-        return "added" if not before.get(path) else "changed" if after.get(path) else "removed"
+    return indented([f"{_verb(before, after, path)} {path}" for path in _differing(before, after)])
 
-    return indented([f"{verb(path)} {path}" for path in _differing(before, after)])
+
+def _verb(before: Mapping[str, object], after: Mapping[str, object], path: str) -> str:
+    return "added" if not before.get(path) else "changed" if after.get(path) else "removed"

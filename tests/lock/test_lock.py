@@ -118,18 +118,19 @@ def test_a_huge_file_is_compared_by_size_and_the_report_says_so(venv, tmp_path, 
     assert check(python=venv.root, lock=tmp_path / "x.lock").exit_code == 1
 
 
-@pytest.mark.parametrize("text", ["", "[]", "7", '{"format": 1}', '{"format": 2}', '{"for'])
+@pytest.mark.parametrize("text", ["", "[]", "7", '{"format": 1}', '{"format": 3}', '{"for'])
 def test_a_damaged_lock_is_bad_input(venv, tmp_path, text):
     (tmp_path / "x.lock").write_text(text)
     assert check(python=install_stack(venv).root, lock=tmp_path / "x.lock").exit_code == 2
 
 
-def test_format_1_keeps_its_keys(locked, tmp_path):
+def test_format_2_keeps_its_keys(locked, tmp_path):
     assert sorted(json.loads((tmp_path / "nxpatch.lock").read_text())) == [
         "artifacts",
         "files",
         "format",
         "loaded_driver",
+        "loose",
         "packages",
         "patches",
         "python",

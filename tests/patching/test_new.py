@@ -6,6 +6,7 @@ import pytest
 
 from nxpatch.commands.apply import apply
 from nxpatch.patching.definition.manifest import read_manifest
+from tests.support.cli import nxpatch
 from tests.support.patching import (
     CORE,
     FILES,
@@ -61,6 +62,8 @@ def test_for_someone_who_has_edited(demo, tmp_path, kind):
     edit(demo.site / "demo")
     finding = demo.refused("new.no-original", demo.new)
     assert "demo/core.py" in finding.message and "--original" in finding.hint
+    download = "pip download --no-deps --extra-index-url https://pip.repos.neuron.amazonaws.com"
+    assert finding.hint.endswith(f"\n{download} demo==1.0")
     assert not demo.work.exists()
     originals = {
         "wheel": [build_wheel(tmp_path)],
@@ -72,11 +75,31 @@ def test_for_someone_who_has_edited(demo, tmp_path, kind):
     assert_reproduces(demo, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["core.py.orig", "core.py.bak", "core.py~", "core_old.py"])
+@pytest.mark.parametrize(
+    "name",
+    ["core.py.orig", "core.py.bak", "core.py~", "core_old.py", "core.py.BAK", "core.py.2026-01-31"],
+)
 def test_a_backup_beside_the_file_is_found_and_left_out(demo, name):
     write(demo.core.with_name(name), CORE)
     demo.core.write_text(returning(1, 100))
-    assert done(demo.new()).details["files"] == ["demo/core.py"]
+    report = done(demo.new())
+    assert report.details["files"] == ["demo/core.py"]
+    assert name in only(report, "new.backups").message
+    done(demo.revert("mine"))
+    assert demo.core.with_name(name).read_text() == CORE
+
+
+def test_several_packages_named_or_found_by_audit(demo, tmp_path):
+    names = ["vllm", "vllm-neuron"]
+    for name in names:
+        demo.venv.install(name, "1.0")
+        write(demo.site / name.replace("-", "_") / "model.py", "")
+    write(demo.site / "demo/added.py", "")
+    words = ["--python", demo.venv.root, "--into", tmp_path]
+    assert nxpatch("new", "a", "--package", "demo", "--package", "vllm", *words).code == 0
+    assert [one.name for one in read_manifest(tmp_path / "a").package] == ["demo", "vllm"]
+    assert done(demo.new(package=())).details["files"] == ["vllm_neuron/model.py"]
+    demo.refused("new.no-edits", lambda: demo.new("more", package=()))
 
 
 def test_a_wheel_of_another_release_is_not_taken_for_the_original(demo, tmp_path):

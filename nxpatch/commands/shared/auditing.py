@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import shlex
 
+from nxpatch.environment.interpreter import Target
 from nxpatch.environment.live import MODULES
-from nxpatch.environment.stack import PLUGIN
+from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.matrix.releases import Matrix, Rule
 from nxpatch.matrix.repair import NEURON_INDEX
-from nxpatch.patching.audit.compare import Difference
+from nxpatch.patching.audit.compare import Comparer, Comparison, Difference
+from nxpatch.patching.audit.walk import CODE_SUFFIXES
+from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.installs import Install, Installs
+from nxpatch.patching.store.ledger import Store
+from nxpatch.report.errors import Stop
+from nxpatch.report.model import Finding, indented
 
 
 def serving_stack(installs: Installs, *more: str) -> list[Install]:
@@ -26,7 +34,44 @@ def known_file(matrix: Matrix, difference: Difference) -> Rule | None:
     return None
 
 
-def pip_words(install: Install) -> list[str]:
+def unexplained_edits(target: Target, matrix: Matrix) -> list[Finding]:
+    """A warning for NxDI and for the plugin, if it has edits that no other finding is about."""
+    findings = []
+    for comparison in _compare_quickly(target):
+        name = comparison.install.name
+        if lines := [
+            f"{one.kind} {one.path}"
+            for one in comparison.differences
+            # A server may write logs and caches beside the code.
+            if one.kind != "added" or one.path.endswith(CODE_SUFFIXES)
+            if not (one.over or known_file(matrix, one))
+        ]:
+            message = f"{name} has edits that no patch accounts for:{indented(lines, 5)}"
+            hint = f"To see them, and how to keep or undo each:\n{target.command('audit')}"
+            findings.append(Finding("audit.edited", "warning", name, message, hint))
+    return findings
+
+
+def _compare_quickly(target: Target) -> list[Comparison]:
+    def compare(installs: Installs, comparer: Comparer) -> list[Comparison]:
+        return [comparer.compare(one) for name in (NXDI, PLUGIN) if (one := installs.get(name))]
+
+    if not os.path.lexists(Store(target).folder):
+        installs = Installs(target)
+        return compare(installs, Comparer(installs))
+    # `check` on a stock image must not pay for importing the planner.
+    from nxpatch.patching.store.workspace import open_workspace
+
+    # Whoever asks also reports a store that cannot be read.
+    with (
+        contextlib.suppress(Stop, PermissionError),
+        open_workspace(CommandLine(target), read_only=True) as workspace,
+    ):
+        return compare(workspace.installs, Comparer(workspace.installs, workspace))
+    return []
+
+
+def _pip_words(install: Install) -> list[str]:
     """The words that make pip fetch the very release that is installed, and nothing else."""
     if install.distribution.url.endswith(".whl"):
         return ["--no-deps", install.distribution.url]
@@ -36,6 +81,6 @@ def pip_words(install: Install) -> list[str]:
 def how_to_fetch(install: Install, *pip_command: str) -> str:
     """A pip command or, for a package that no index has, a sentence."""
     if install.distribution.origin == "wheel" and install.name != PLUGIN:
-        return shlex.join([*pip_command, *pip_words(install)])
+        return shlex.join([*pip_command, *_pip_words(install)])
     source = install.distribution.url or "the wheel or the checkout that it came from"
     return f"Get {install.name} {install.version} again from {source}."

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from nxpatch.environment.instances import family_of
 from nxpatch.environment.pasted.claims import Claim, Settled, settle
 from nxpatch.environment.pasted.names import FACTS, INSTANCE, LOADED_DRIVER, PYTHON, SDK, in_stack
+from nxpatch.environment.pasted.own_files import locked_stack
 from nxpatch.environment.pasted.reader import ListingReader
 from nxpatch.environment.stack import Host, Stack, is_system_package
 from nxpatch.report.model import Finding
@@ -25,6 +26,11 @@ class Listing:
 
 def read_listing(text: str, label: str) -> Listing:
     """The stack is empty if nothing was understood, or if the text describes two stacks."""
+    if locked := locked_stack(text, label):
+        message = (
+            f"{label} is a lock of nxpatch, so a Python package that it lacks is not installed."
+        )
+        return Listing(locked, [Finding("listing.read", "info", label, message)])
     reader = ListingReader(text)
     claims: dict[str, list[Claim]] = {}
     for claim in reader.claims:

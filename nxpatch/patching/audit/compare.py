@@ -72,7 +72,7 @@ class Comparer:
         self._workspace = workspace
         self._layers = layers_by_file(workspace.survey.entries) if workspace else {}
 
-    def compare(self, install: Install, *, ask_git: bool = True) -> Comparison:
+    def compare(self, install: Install) -> Comparison:
         result = Comparison(install)
         if installer := system_installer(install):
             result.skipped = f"{installer} installed it, and does not keep RECORD true"
@@ -81,7 +81,7 @@ class Comparer:
         if record:
             self._compare_rows(result, record)
         if install.editable:
-            if not (ask_git and self._compare_checkout(result)):
+            if not self._compare_checkout(result):
                 result.skipped = "it is editable, and git cannot say what its checkout held"
                 result.differences += self._patched(install, {})
         elif record is None or not any(map(record.sha256, record)):

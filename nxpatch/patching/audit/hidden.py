@@ -57,4 +57,4 @@ def _hides(install: Install, found: Path, owners: Owners) -> bool:
         return False
     # Several packages may each ship a stray `tests`.
     is_namesake = found.name == install.name.replace("-", "_")
-    return is_namesake or not owners.sharing(found.parent, found.name)
+    return is_namesake or not owners.has(found.parent, found.name)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.audit.owners import Owners
-from nxpatch.patching.audit.walk import files_under
+from nxpatch.patching.audit.walk import CODE_SUFFIXES, files_under
 from nxpatch.patching.installs import own_sites
 
 _CUSTOMISERS = ("sitecustomize", "usercustomize")
-_MODULE_SUFFIXES = (".py", ".so")
 _VIRTUALENV = "_virtualenv"
 
 
@@ -25,7 +24,7 @@ def startup_files(target: Target) -> Iterator[tuple[Path, str]]:
         for name in sorted(os.listdir(folder)):
             if name in _CUSTOMISERS:
                 yield from ((folder, f"{name}/{one}") for one in sorted(files_under(folder / name)))
-            elif name.endswith((*_MODULE_SUFFIXES, ".pyc")):
+            elif name.endswith((*CODE_SUFFIXES, ".pyc")):
                 if name.partition(".")[0] in (*_CUSTOMISERS, _VIRTUALENV):
                     yield folder, name
             elif name.endswith(".pth") and _is_site(folder) and not name.startswith("."):
@@ -55,10 +54,10 @@ def unowned_modules(target: Target, owners: Owners) -> Iterator[tuple[Path, str]
             module = name.partition(".")[0]
             if not module.isidentifier() or module in (*_CUSTOMISERS, _VIRTUALENV, "__pycache__"):
                 continue
-            if owners.sharing(site, name):
+            if owners.has(site, name):
                 continue
             files = files_under(site / name) if name == module else [name]
-            is_code = any(one.endswith(_MODULE_SUFFIXES) for one in files)
+            is_code = any(one.endswith(CODE_SUFFIXES) for one in files)
             if is_code and not owners.is_from_conda(site, name):
                 yield site, name
 

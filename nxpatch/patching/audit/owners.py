@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from pathlib import Path
 
-from nxpatch.patching.content import to_bytes
+from nxpatch.patching.content import to_bytes, to_text
 from nxpatch.patching.installs import Install, Installs, top_level
 from nxpatch.patching.record import RecordFile
 
 # They change files after RECORD is written, as when conda relocates a library.
 _SYSTEM_INSTALLERS = {"conda", "debian", "dpkg", "rpm"}
+_FIRST_NAME = re.compile(rb'\n"?([^/,"\r\n]+)')
 
 
 def system_installer(install: Install) -> str:
@@ -33,10 +35,11 @@ class Owners:
     def __init__(self, installs: Installs) -> None:
         self._target = installs.target
         self._sharing = functools.cache(self._find_sharing)
+        self._conda_lists = functools.cache(_conda_lists)
 
     def sharing(self, site: Path, path: str) -> list[tuple[Install, RecordFile | None]]:
         """The installs that have a file under the same top-level name, each with its RECORD."""
-        return self._sharing(site.resolve(), top_level(path))
+        return self._sharing(site, top_level(path))
 
     def nearest(self, site: Path, path: str) -> Install | None:
         """The install that lists the file or, in a shared folder, has files closest to it."""
@@ -48,6 +51,10 @@ class Owners:
         sharing = [one for one, _ in self.sharing(site, path)]
         return max(sharing, key=nearness) if sharing[1:] else next(iter(sharing), None)
 
+    def has(self, site: Path, top: str) -> bool:
+        """Whether any install has files under that top-level name."""
+        return (site.resolve(), top) in self._by_top_level
+
     def is_claimed(self, site: Path, path: str) -> bool:
         """Whether a package lists the file, or has that folder and no list of its files."""
         sharing = self.sharing(site, path)
@@ -56,32 +63,34 @@ class Owners:
         return self.is_from_conda(site, path)
 
     def is_from_conda(self, site: Path, path: str) -> bool:
-        name = to_bytes(f"site-packages/{path}")
-        prefix = site.parent.parent.parent
-        texts = map(_read, (prefix / "conda-meta").glob("*.json"))
-        return any(name + b'"' in text or name + b"/" in text for text in texts)
+        name, listed = to_bytes(f"site-packages/{path}"), self._conda_lists(site)
+        return name + b'"' in listed or name + b"/" in listed
 
     @functools.cached_property
-    def _by_site(self) -> dict[Path, list[tuple[Install, bytes]]]:
-        found: dict[Path, list[tuple[Install, bytes]]] = {}
+    def _by_top_level(self) -> dict[tuple[Path, str], list[tuple[Install, bool]]]:
+        """Each with whether it lists its files."""
+        found: dict[tuple[Path, str], list[tuple[Install, bool]]] = {}
+        resolved = functools.cache(Path.resolve)
         for name in self._target.distribution_names():
             for copy in self._target.copies(name):
                 install = Install(self._target, copy)
-                rows = _read(install.record_path) or _legacy_rows(install)
-                found.setdefault(copy.site.resolve(), []).append((install, rows and b"\n" + rows))
+                # A search of the bytes is many times quicker than parsing every RECORD.
+                tops = set(map(to_text, set(_FIRST_NAME.findall(b"\n" + _rows(install)))))
+                for top in tops or install.top_levels:
+                    found.setdefault((resolved(copy.site), top), []).append((install, bool(tops)))
         return found
 
     def _find_sharing(self, site: Path, top: str) -> list[tuple[Install, RecordFile | None]]:
-        # A search of the bytes is many times quicker than parsing every RECORD.
-        name = to_bytes(top)
-        starts = (b"\n%b/" % name, b"\n%b," % name, b'\n"%b' % name)
-        found: list[tuple[Install, RecordFile | None]] = []
-        for install, rows in self._by_site.get(site, ()):
-            if any(start in rows for start in starts):
-                found.append((install, RecordFile(rows)))
-            elif not rows and top in install.top_levels:
-                found.append((install, None))
-        return found
+        found = self._by_top_level.get((site.resolve(), top), ())
+        return [(one, RecordFile(_rows(one)) if listed else None) for one, listed in found]
+
+
+def _conda_lists(site: Path) -> bytes:
+    return b"".join(map(_read, (site.parent.parent.parent / "conda-meta").glob("*.json")))
+
+
+def _rows(install: Install) -> bytes:
+    return _read(install.record_path) or _legacy_rows(install)
 
 
 def _legacy_rows(install: Install) -> bytes:

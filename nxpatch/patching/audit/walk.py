@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+CODE_SUFFIXES = (".py", ".so")
 _CACHES = {"__pycache__", ".git", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 _BACKUP = re.compile(
     r"(^|/)(\.ipynb_checkpoints/|\.nxpatch-|\.nfs|\.DS_Store$|\.?#|sed\w{6}$)"

@@ -10,7 +10,7 @@ from pathlib import Path
 from nxpatch.files.text import read_text
 from nxpatch.patching.authoring.draft import FolderDraft
 from nxpatch.patching.authoring.edited import EditedFile
-from nxpatch.patching.content import READABLE, File, Place, same
+from nxpatch.patching.content import Place, same
 from nxpatch.patching.definition.manifest import FILE_NAME
 from nxpatch.patching.definition.patch import Edit, Patch
 from nxpatch.patching.definition.sources import PatchFolder
@@ -42,7 +42,10 @@ class PatchUpdate:
         apply = ["apply", os.path.join(".", folder)]
         entry = next((one for one in workspace.survey.entries if one.id == id), None)
         stored = workspace.stored_patch(id)
-        if entry is None or stored is None or entry.live != entry.layers:
+        lost = {layer.package for layer in entry.layers if layer.lost} if entry else set()
+        # A file that was put back by hand is an edit too, but none that a command makes.
+        lost = lost if workspace.command.script else lost & workspace.survey.reinstalled
+        if entry is None or stored is None or lost or not entry.live:
             message = f"{id} is not applied here, so its edits cannot be told from yours."
             hint = f"Apply it first:\n{workspace.target.command(*apply)}"
             raise Stop(Finding("new.not-applied", "error", id, message, hint))
@@ -54,25 +57,29 @@ class PatchUpdate:
             raise Stop(Finding("new.outdated", "error", id, message, hint))
         return cls(workspace, folder, entry, patch)
 
+    def put_back_by_hand(self) -> dict[Place, EditedFile]:
+        """The files that the patch changed and that are as they were before it."""
+        files = {at.place: self.workspace.file(at.place) for at in self.entry.layers if at.lost}
+        return {place: EditedFile(file, file) for place, file in files.items()}
+
     def fold(self, edits: Mapping[Place, EditedFile], summary: str | None) -> FolderDraft:
         """Each package that has new edits gets all its changes anew."""
         id, planned = self.entry.id, self.workspace.plan().result
         position = self.workspace.survey.entries.index(self.entry)
-        files = Draft(planned, position)
-        self._check_uncovered(edits, Draft(planned, position + 1))
+        files, later = Draft(planned, position), Draft(planned, position + 1)
+        self._check_uncovered(edits, later)
         present = [str(path.relative_to(self.folder)) for path in self.folder.rglob("*")]
         draft = FolderDraft(read_text(self.folder / FILE_NAME), present)
         for package in sorted({place.package for place in edits}):
             pairs = {}
-            for layer in self.entry.layers:
+            for layer in self.entry.live:
                 if layer.package == package:
-                    after = Draft(planned, position + 1).beneath(layer.place)
-                    after = planned.saved(layer.after, after.mode if after else READABLE)
-                    pairs[layer.path] = EditedFile(files.beneath(layer.place), after)
+                    pairs[layer.path] = EditedFile(
+                        *(one.beneath(layer.place) for one in (files, later))
+                    )
             for (name, path), edit in edits.items():
                 if name == package:
-                    before: File | None = pairs.get(path, edit).before
-                    pairs[path] = EditedFile(before, edit.after)
+                    pairs[path] = EditedFile(pairs.get(path, edit).before, edit.after)
             changed = {path: pairs[path] for path in sorted(pairs) if not same(*pairs[path])}
             draft.put(self.workspace.installs.require(package), changed, self._baseline(package))
         if draft.is_empty:
