@@ -114,7 +114,8 @@ def _split_script(words: list[str]) -> tuple[list[str], list[str]]:
 
 def _run(command: str, args: argparse.Namespace) -> Report:
     def run(**options: Any) -> Report:
-        report: Report = _module(command).run(argparse.Namespace(**options))
+        vars(args).update(options)  # the same object, since lock takes --output for itself
+        report: Report = _module(command).run(args)
         return report
 
     return (with_defaults(command, run) if command in TAKE_DEFAULTS else run)(**vars(args))

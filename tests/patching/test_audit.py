@@ -164,7 +164,7 @@ def test_what_record_cannot_vouch_for_is_skipped_and_not_called_unchanged(demo, 
     assert "audit.unchanged" not in ids(report)
 
 
-@pytest.mark.parametrize("row", ['"demo/x', "demo/\0.py,,", ",,"])
+@pytest.mark.parametrize("row", ["demo/core.py,sha256=a,1", '"demo/x', "demo/\0.py,,", ",,"])
 def test_a_damaged_row_gives_no_traceback(demo, row):
     with (demo.site / "demo-1.0.dist-info/RECORD").open("a") as record:
         record.write(f"{row}\n")
