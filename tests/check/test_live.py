@@ -38,7 +38,9 @@ def test_a_stock_venv_passes_and_nothing_is_imported_or_written(venv, tmp_path):
     before = sorted(tmp_path.rglob("*"))
     result = check(venv)
     assert result.code == 0
-    assert result.blamed("warning") <= {"python"}
+    # The line that would show an import is an edit.
+    warned = [one["id"] for one in result.findings(level="warning") if one["subject"] != "python"]
+    assert warned == ["audit.edited"]
     assert result.document["details"]["sdk"][-1] == "2.28.1"
     assert result.only("hook.intact")
     assert result.states == {"qwen3vl-batch": "not-applied"}
