@@ -26,6 +26,8 @@ def opened(path: AnyPath) -> Iterator[BinaryIO]:
     try:
         if path == "-" and sys.stdin is None:
             raise OSError(errno.EBADF, "it is closed")
+        if "\0" in os.fspath(path):
+            raise OSError(errno.EINVAL, "its name has a NUL character")
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             yield file
     except OSError as error:

@@ -161,3 +161,9 @@ def test_the_real_source_trees_fail_on_the_hook(venv, name):
     result = check(install_tree(venv, name))
     assert (result.code, result.blamed()) == (1, {"tensor_capture_hook"})
     assert result.only("package.from-source")["subject"] == NXDI
+
+
+def test_a_default_matrix_with_a_nul_in_its_name_is_bad_input(venv, tmp_path):
+    (tmp_path / "nxpatch.toml").write_text('format = 1\nmatrix = ["a\\u0000"]\n')
+    result = check(venv, cwd=tmp_path)
+    assert (result.code, "NUL" in result.only("input.unreadable")["message"]) == (2, True)
