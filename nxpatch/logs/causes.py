@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from nxpatch.environment.distributions import normalise
-from nxpatch.environment.live import MODULES
 from nxpatch.environment.versions import satisfies
 from nxpatch.logs.scan import Hit, Scan
 from nxpatch.logs.signatures import PLACEHOLDER, Cause, SignatureKind
+from nxpatch.logs.tracebacks import RootError, package_of
 from nxpatch.report.model import Finding, Level
+from nxpatch.report.secrets import excerpt
 
 _PRIVATE = re.compile(
     r"\bi-[0-9a-f]{8,17}\b|\bip(?:-\d{1,3}){4}\b|(?<=hostname=)\S+|(?<=serial-num=)\S+"
 )
-_PACKAGES = {module: name for name, module in MODULES.items()}
+_LONGEST_QUOTE = 320
 
 
 def findings_for(scan: Scan) -> list[Finding]:
@@ -32,11 +32,31 @@ def findings_for(scan: Scan) -> list[Finding]:
             continue
         later = next(_explain(hit, "warning", scan.versions, "Later, perhaps as a result: "))
         findings += [] if later.subject in blamed else [later]
-    for hit in ([] if findings else of("symptom")) + of("notice"):
+    symptoms = [] if findings else of("symptom")
+    explained = {hit.number for hit in symptoms + of("notice")}
+    if scan.root and not findings and scan.root.number not in explained:
+        findings.append(_unexplained(scan.root))
+    for hit in symptoms + of("notice"):
         findings += _explain(hit, "warning", scan.versions)
     for hit in of("harmless"):
         findings += _explain(hit, "info", scan.versions)
     return findings
+
+
+def _unexplained(root: RootError) -> Finding:
+    message, hint = "This is the first error in the log.", ""
+    if root.place:
+        where = f"{root.package} ({root.place})" if root.package else root.place
+        called = f", called from {root.caller}" if root.caller else ""
+        message = f"This is the root exception. It was raised in {where}{called}."
+        hint = "If a package was installed or changed since it last worked:\nnxpatch check"
+    message += _quote(root.number, excerpt(root.line, _LONGEST_QUOTE))
+    subject = root.package or "exception"
+    return Finding("log.exception", "warning", subject, message, hint, "the log itself")
+
+
+def _quote(number: int, line: str) -> str:
+    return f"\n  line {number}: " + " ".join(_PRIVATE.sub("REDACTED", line).split())
 
 
 def _explain(
@@ -45,12 +65,11 @@ def _explain(
     def fill(text: str) -> str:
         return PLACEHOLDER.sub(lambda match: hit.values.get(match[1], match[0]), text)
 
-    quote = f"\n  line {hit.number}: " + " ".join(_PRIVATE.sub("REDACTED", hit.line).split())
+    quote = _quote(hit.number, hit.line)
     for cause in _possible(hit.signature.causes, versions):
         subject = fill(cause.subject)
         if cause.subject == "{module}":
-            module = subject.partition(".")[0]
-            subject = _PACKAGES.get(module, normalise(module))
+            subject = package_of(subject.partition(".")[0])
         yield Finding(
             hit.signature.id,
             cause.level if level == "error" else level,

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 from nxpatch.environment.pasted import versions_in
 from nxpatch.files.lines import COLOUR, undecorated
+from nxpatch.logs.quotations import is_advice, is_quotation
 from nxpatch.logs.signatures import Phrase, Signature, words_in
+from nxpatch.logs.tracebacks import RootError, RootFinder
 
 _COLOUR = re.compile(COLOUR.encode())
 _NO_BREAK_SPACE = "\xa0".encode()  # from a log copied off a web page
 _CONTEXT = 400  # how far from a match a line is read
 _OVERLAP = 4096  # more than a match and its context, for a line that spans blocks
-# A traceback's source code and a logged prompt may hold an error's words without being that error.
-_QUOTATIONS = ("raise ", "assert ", 'f"', "f'", "except ", "Received request ")
 _VERSION_WORDS = (b"version", b"neuronxcc-", b"engine (v", b"-sdk", b"/python3.")
 _VERSION_LINES = 20_000  # for each of those words; a log may repeat one on every line
 
@@ -37,10 +37,11 @@ class Hit:
 
 @dataclass
 class Scan:
-    """The signatures and package versions that were found in a log."""
+    """The signatures, package versions and root exception that were found in a log."""
 
     hits: list[Hit] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    root: RootError | None = None
     blank: bool = True
     binary: bool = False
 
@@ -71,7 +72,10 @@ def scan(chunks: Iterable[bytes], signatures: Sequence[Signature]) -> Scan:
     result = Scan()
     waiting = list(signatures)
     lines_read: Counter[bytes] = Counter()
+    harmless = [phrase for one in signatures if one.kind == "harmless" for phrase in one.phrases]
+    finder = RootFinder(lambda text: any(one.search(text.lower().encode(), 0) for one in harmless))
     for block in _blocks(chunks):
+        finder.feed(block.text, block.lowered, block.first_line)
         result.blank = result.blank and not block.text.strip()
         result.binary = result.binary or b"\0" in block.text
         # A log repeats few words, so looking among them first saves a pass for each phrase.
@@ -89,12 +93,15 @@ def scan(chunks: Iterable[bytes], signatures: Sequence[Signature]) -> Scan:
         for line in _version_lines(block, lines_read):
             for name, version in versions_in(line):
                 result.versions.setdefault(name, version)
+    result.root = finder.root
     found = sorted(result.hits, key=lambda hit: hit.start)
     result.hits = [hit for hit in found if not any(_outranks(other, hit) for other in found)]
     return result
 
 
 def _outranks(other: Hit, hit: Hit) -> bool:
+    if other.signature.narrows == hit.signature.id:
+        return True
     overlap = other.start < hit.end and hit.start < other.end
     same_line = hit.signature.kind == "symptom" and hit.number == other.number
     return (overlap or same_line) and _rank(other) > _rank(hit)
@@ -125,7 +132,9 @@ def _first_hit(block: _LogBlock, signature: Signature, phrase: Phrase) -> Hit | 
         if any(word.encode() in block.text[left:position] for word in signature.unless):
             continue
         line = block.line(left, position)
-        if line.startswith(_QUOTATIONS) or (signature.whole_line and len(line) > len(match[0])):
+        if is_quotation(line) or (signature.whole_line and len(line) > len(match[0])):
+            continue
+        if is_advice(block.line(left, match.start())):
             continue
         return Hit(
             signature,

@@ -110,6 +110,7 @@ class Signature:
     text: list[str]
     unless: list[str] = field(default_factory=list)  # words on the line that make it no match
     whole_line: bool = False
+    narrows: str = ""  # the id of a broader signature, which this one replaces where both match
     subject: str
     message: str
     hint: str = ""

@@ -1,0 +1,27 @@
+"""Tells the lines that hold an error's words without being that error."""
+
+from __future__ import annotations
+
+import re
+
+# A traceback's source code, a logged prompt, and a shell that shows what it will look for or say.
+_QUOTATIONS = (
+    *("raise ", "assert ", 'f"', "f'", "except ", "Received request "),
+    *("+ echo ", "+ grep ", "+ printf "),
+)
+# Words after which, in the same sentence, a message speaks of an error that has not happened.
+_ADVICE = re.compile(
+    r"(?i)\b(?:if|when|should) you (?:\w+ )?(?:see|get|hit|encounter|run into|receive|observe)"
+    r"|\b(?:may|might|can|could) (?:\w+ )?(?:cause|lead to|result in|fail with|see|raise)\b"
+    r"|\bto (?:avoid|prevent)\b|\bin case of\b|\b(?:look|search|check \w+) for\b"
+    r"|\b(?:hint|tip|suggestion):"
+)
+
+
+def is_quotation(line: str) -> bool:
+    return line.lstrip().startswith(_QUOTATIONS)
+
+
+def is_advice(before: str) -> bool:
+    """Whether what follows these words on a line is part of a hint."""
+    return bool(_ADVICE.search(before.rpartition(". ")[2]))

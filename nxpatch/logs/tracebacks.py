@@ -1,0 +1,137 @@
+"""Finds the exception at the root of a failure, and the package that raised it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from nxpatch.environment.distributions import normalise
+from nxpatch.environment.live import MODULES
+from nxpatch.files.lines import undecorated
+from nxpatch.logs.quotations import is_advice, is_quotation
+
+_PACKAGES = {module: name for name, module in MODULES.items()}
+_START = re.compile(r"Traceback \(most recent call last\):?$")
+_WORDS = (b"traceback (most", b"error:", b"exception:")
+_ERROR = re.compile(r"(?i)(?:error|exception):")
+_MARGIN = re.compile(r"^ {2,16}[|+] ")  # of an exception group
+_PROCESS = re.compile(r"\bpid=\d{1,10}|\[(?:rank|default)\d{1,5}\]")
+_MILD = re.compile(r"WARN|Warning|INFO|DEBUG")
+_FRAME = re.compile(r'\s*File "([^"]{1,500})", line (\d{1,9})')
+_EXCEPTION = re.compile(r"(?!INFO|DEBUG|WARN|ERROR)(?:\w+\.)*[A-Z_]\w*(?::|$)")
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(\w+)")
+_STANDARD = re.compile(r"<|.*/lib(?:64)?/python3")
+_LONGEST_LINE = 1000
+_LEAD = 120
+_MOST_PROCESSES = 256
+_LONGEST_TRACEBACK = 20_000  # lines of the log, which other processes write to as well
+
+
+@dataclass(frozen=True)
+class RootError:
+    """The first exception in a log that matters or, with no traceback, the first error."""
+
+    number: int
+    line: str
+    package: str = ""  # that raised it; empty for a program's own code
+    place: str = ""  # the file and line
+    caller: str = ""  # the nearest other package on the way there
+
+
+@dataclass
+class _Traceback:
+    """A traceback, as far as it has been read."""
+
+    first: int
+    excused: bool
+    package: str = ""
+    place: str = ""
+    caller: str = ""
+    lines: list[str] = field(default_factory=list)  # the last few
+
+    def add(self, line: str) -> None:
+        self.lines = [*self.lines[-3:], line]
+        if not (frame := _FRAME.match(line)):
+            return
+        package = _package_at(frame[1])
+        if package or not _STANDARD.match(frame[1]):
+            self.caller = self.caller if package == self.package else self.package or self.caller
+            self.package, self.place = package, f"{frame[1].rpartition('/')[2]}, line {frame[2]}"
+
+
+class RootFinder:
+    """Is fed a log in pieces. Processes may write their tracebacks through one another."""
+
+    def __init__(self, is_harmless: Callable[[str], bool]) -> None:
+        self._is_harmless = is_harmless
+        self._open: dict[str, _Traceback] = {}
+        self._raised: RootError | None = None
+        self._said: RootError | None = None
+
+    @property
+    def root(self) -> RootError | None:
+        return self._raised or self._said
+
+    def feed(self, text: bytes, lowered: bytes, first_line: int) -> None:
+        oldest = first_line - _LONGEST_TRACEBACK
+        self._open = {name: one for name, one in self._open.items() if one.first > oldest}
+        words = _WORDS[:1] if self._said else _WORDS
+        if self._raised or not (self._open or any(word in lowered for word in words)):
+            return
+        for number, line in enumerate(text.split(b"\n"), first_line):
+            if self._open or any(word in line.lower() for word in words):
+                self._read(number, _readable(line))
+            if self._raised:
+                return
+
+    def _read(self, number: int, raw: str) -> None:
+        process = "".join(_PROCESS.findall(raw[:200])[:1])
+        line = _MARGIN.sub("", undecorated(raw))
+        traceback = self._open.get(process)
+        if _START.search(line):
+            if len(self._open) < _MOST_PROCESSES:
+                self._open[process] = _Traceback(number, excused=bool(_MILD.search(raw)))
+        elif traceback and _EXCEPTION.match(line):
+            self._end(self._open.pop(process), number, line)
+        elif traceback and (line[:1].isspace() or _FRAME.match(line)):
+            traceback.add(line)
+        elif not self._said and self._is_error(raw, line):
+            self._said = RootError(number, line)
+
+    def _end(self, traceback: _Traceback, number: int, line: str) -> None:
+        if "ExceptionGroup" in line.partition(":")[0]:  # the tracebacks of its members follow
+            self._said = self._said or (None if traceback.excused else RootError(number, line))
+        elif not (traceback.excused or self._is_harmless("\n".join([*traceback.lines, line]))):
+            self._raised = RootError(
+                number, line, traceback.package, traceback.place, traceback.caller
+            )
+        elif self._said and self._said.number == traceback.first - 1:
+            self._said = None  # it only announced this traceback
+
+    def _is_error(self, raw: str, line: str) -> bool:
+        error = _ERROR.search(line)
+        if not error or _MILD.search(raw) or is_quotation(line) or is_advice(line[: error.start()]):
+            return False
+        return not self._is_harmless(line)
+
+
+def _readable(line: bytes) -> str:
+    """What a terminal would show of the line; of a long one, the part with its error."""
+    text = line.rstrip().rpartition(b"\r")[2].decode("utf-8-sig", errors="replace")
+    error = _ERROR.search(text)
+    start = error.start() - _LEAD if error and error.start() > _LONGEST_LINE - _LEAD else 0
+    return text[start : start + _LONGEST_LINE]
+
+
+def package_of(module: str) -> str:
+    return _PACKAGES.get(module, normalise(module))
+
+
+def _package_at(path: str) -> str:
+    """A known package is also recognised in a checkout, where AWS's images keep the plugin."""
+    if installed := _INSTALLED.match(path):
+        return package_of(installed[1])
+    known = [_PACKAGES[folder] for folder in path.split("/")[:-1] if folder in _PACKAGES]
+    plugin = _PACKAGES["vllm_neuron"]
+    return plugin if plugin in known else "".join(known[-1:])  # it has a folder named vllm
