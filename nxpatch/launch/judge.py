@@ -133,6 +133,12 @@ def _skipped(unjudged: Sequence[RuleMatch], parsed: ParsedLaunch) -> Iterator[Fi
             undecided=True,
             not_understood=True,
         )
+    if not parsed.table.exact:
+        message = (
+            f"The flags of vLLM {parsed.table.version} are not recorded, so these were only held "
+            "against those of the nearest versions."
+        )
+        yield Finding("launch.flags-not-recorded", "skipped", "vllm", message)
     if parsed.hidden:
         message = f"The launch may have more flags, because {parsed.hidden.reason}."
         yield Finding(

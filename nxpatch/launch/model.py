@@ -40,6 +40,7 @@ class Launch:
     variables: dict[str, str] = field(default_factory=dict)  # its environment
     more_variables: Unknown | None = None  # set where others may come from an unread file
     settings: Mapping[str, Any] = field(default_factory=dict)  # an engine's, in place of arguments
+    offline: bool = False  # an engine that LLM() makes, which has other defaults than a server's
     optimum: bool = False  # served by Hugging Face's plugin, not by AWS's
     unread: str = ""  # set where there is a launch that cannot be read; says why
 

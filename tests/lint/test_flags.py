@@ -134,16 +134,17 @@ def test_a_mistyped_flag_gets_a_near_miss():
 
 def test_the_api_server_swallows_one_word_so_false_is_silently_lost(tmp_path):
     command = "python -m vllm.entrypoints.openai.api_server --model m --enable-prefix-caching false"
-    report = lint_text(tmp_path, command)
+    report = lint_text(tmp_path, f"{command} --max-model-len 2048")
     assert report.details["launches"][0]["parses"]
     assert blamed(report) == {"--enable-prefix-caching"}
 
 
 @pytest.mark.parametrize("version", ["0.12.0", "0.9.1.dev7+g1a2b3c.neuron226"])
 def test_on_a_version_with_no_recorded_flags_an_unknown_one_is_a_warning(tmp_path, version):
-    command = "vllm serve m --no-enable-prefix-caching --brand-new 1"
+    command = "vllm serve m --max-model-len 2048 --no-enable-prefix-caching --brand-new 1"
     report = lint_text(tmp_path, command, {"vllm": version})
-    assert report.exit_code == 0 and "launch.doubtful-flag" in ids(report)
+    assert report.exit_code == 0
+    assert {"launch.doubtful-flag", "launch.flags-not-recorded"} <= ids(report)
 
 
 def every_flag_with_odd_values():

@@ -141,7 +141,7 @@ def test_with_no_neuron_stack_nothing_passes_but_certain_errors_fail(venv):
 
 
 def test_a_vllm_newer_than_the_rules_does_not_pass(tmp_path):
-    assert lint_text(tmp_path, SERVE, {"vllm": "0.99.0"}, "trn2.3xlarge").exit_code == 3
+    assert lint_text(tmp_path, SERVE, {"vllm": "0.99.0"}, "trn2.48xlarge").exit_code == 3
 
 
 @pytest.mark.parametrize("instance", [None, "trn2", "trn2.12xlarge"])
@@ -159,7 +159,9 @@ def test_false_in_a_yaml_config_is_dropped_as_vllm_drops_it(tmp_path):
 
 
 def test_a_config_beside_the_script_is_read_and_the_command_outranks_it(tmp_path):
-    (tmp_path / "c.yaml").write_text("tensor-parallel-size: 8\nblock-size: 32\n")
+    (tmp_path / "c.yaml").write_text(
+        "tensor-parallel-size: 8\nblock-size: 32\nmax-model-len: 2048\n"
+    )
     command = "vllm serve m --config c.yaml"
     assert blamed(lint_text(tmp_path, command)) == {"--tensor-parallel-size"}
     assert blamed(lint_text(tmp_path, f"{command} -tp 2")) == set()

@@ -172,7 +172,11 @@ def test_host_memory_is_blamed_only_when_a_compile_would_happen(tmp_path):
     ("packages", "instance", "flags"),
     [
         (SDK_2_28, "inf2.8xlarge", "--no-enable-prefix-caching"),
-        ({"vllm-neuron": "0.21.0.1.0.0", "vllm": "0.21.0"}, "trn2.48xlarge", ""),
+        (
+            {"vllm-neuron": "0.21.0.1.0.0", "vllm": "0.21.0"},
+            "trn2.48xlarge",
+            "--no-enable-prefix-caching",
+        ),
         ({"vllm": "0.4.0.post1+neuron213"}, "inf2.8xlarge", "--device neuron --block-size 128"),
     ],
 )

@@ -1,7 +1,8 @@
 """Every rule has a launch on which it fires and one on which it does not.
 
 An example is "VLLM INSTANCE EXTRAS | LAUNCH". Extras are `name==version`, the ids of the applied
-patches (with none, it is a listing), and `model.KEY=JSON` for the model's config.json.
+patches (with none, it is a listing), `model.KEY=JSON` for the model's config.json, and
+`neuroncore=N` for a container that asks for cores.
 """
 
 import json
@@ -14,6 +15,7 @@ from nxpatch.environment.artifacts import GraphPatch
 from nxpatch.environment.instances import find_instance
 from nxpatch.environment.stack import Package, Stack
 from nxpatch.files.toml import read_toml
+from nxpatch.launch.model import Container
 from nxpatch.launch.rules.facts import LaunchFacts
 from nxpatch.launch.rules.host import Checkpoint, ServingHost, _read_artifacts
 from nxpatch.launch.rules.rule import matches
@@ -55,9 +57,11 @@ def facts(example):
     version, instance, *extras = stack.split()
     command = command.replace("OVERRIDE", "--additional-config.override_neuron_config")
     if "vllm serve" not in command:
-        variables, flags = re.fullmatch(r"((?:\s*[A-Z_]+=\S+)*)(.*)", command).groups()
+        variables, flags = re.fullmatch(r"((?:\s*[A-Z\d_]+=\S+)*)(.*)", command).groups()
         command = f"{variables} vllm serve org/m {SOUND} {flags}"
     (launch,) = launches_in_script(command, {})
+    for cores in (extra[11:] for extra in extras if extra.startswith("neuroncore=")):
+        launch.container = Container(cores=int(cores))
     listed = [Package(*extra.split("==")) for extra in extras if "==" in extra]
     settings = [extra[6:].split("=", 1) for extra in extras if extra.startswith("model.")]
     config = {key: json.loads(value) for key, value in settings}

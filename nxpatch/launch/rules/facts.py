@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
 from nxpatch.launch.model import EntryPoint
-from nxpatch.launch.rules.host import NO_MODEL_CONFIG, KnownModel, ServingHost
+from nxpatch.launch.rules.architectures import architecture_by_name
+from nxpatch.launch.rules.host import NO_MODEL_CONFIG, KnownModel, ServingHost, compiler_target
 from nxpatch.launch.rules.kinds import NUMBER, SWITCH, TABLE, TEXT, VERSION, Kind
 from nxpatch.launch.vllm.parser import ParsedLaunch
 from nxpatch.launch.words import Unknown, unknown_in
@@ -23,6 +25,9 @@ _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _SAMPLING = "on_device_sampling_config"
 _CORES_A_DEVICE = {"inf1": 4, "inf2": 2, "trn1": 2, "trn2": 8, "trn3": 8}  # physical
 _LOADING_OVERHEAD = 1.5  # 11 GiB of weights filled a 16 GiB host
+_SEGMENT_SIZES = (512, 1024, 2048, 4096, 8192)  # that the native plugin's attention kernel takes
+_SIZE_DOUBT = 0.8  # a name overstates: Mixtral 8x7B has 47 billion weights
+_QUANTIZED_NAME = re.compile(r"(?i)fp[48]|int[48]|w[48]a|[48]-?bit|awq|gptq|quantized|gpt-oss")
 
 
 FACTS = {"vllm": VERSION, "era": TEXT, "config": TABLE}  # `fact` adds the rest
@@ -56,7 +61,8 @@ class LaunchFacts:
 
     def get(self, name: str, section: str = "") -> Any:
         if name.startswith("--"):
-            return self.flag(name)
+            flag, *keys = name.split(".")
+            return dig(self.flag(flag), *keys)
         if name.startswith("$"):
             return self.variable(name[1:])
         if name.startswith("model.config."):
@@ -130,6 +136,55 @@ class LaunchFacts:
         return given or self.max_model_len
 
     @fact(NUMBER)
+    def short_context_bucket(self) -> Any:
+        """The smallest context bucket, where there are several."""
+        buckets = dig(self.text, "context_encoding_buckets")
+        if isinstance(buckets, Unknown):
+            return buckets
+        return min(buckets) if _are_numbers(buckets) and len(buckets) > 1 else None
+
+    @fact(NUMBER)
+    def prefill_tokens(self) -> Any:
+        """The most tokens in one prefill step of the native plugin."""
+        # vLLM's defaults, where it cannot read the size of a GPU.
+        default: int | Unknown = 8192 if self.parsed.launch.offline else 2048
+        if self.flag("--performance-mode") == "throughput":
+            default = _worked_out(operator.mul, default, 2)
+        if self.flag("--runner") == "pooling":
+            default = Unknown("a pooling model decides whether vLLM splits its prompts")
+        if self.chunked_prefill is False:
+            default = self.max_model_len
+        tokens = self.flag("--max-num-batched-tokens", default)
+        if self.flag("--max-model-len") is None:
+            return tokens  # a model's own context is far longer than a step
+        return _worked_out(min, tokens, self.max_model_len)
+
+    @fact(SWITCH)
+    def chunks_prompts(self) -> Any:
+        return _worked_out(operator.lt, self.prefill_tokens, self.max_model_len)
+
+    @fact(SWITCH)
+    def segmented_prefill(self) -> Any:
+        """The native plugin turns it on by itself where a chunk is of a segment's size."""
+        if segments := dig(self.additional, "neuron_config", "kv_segment_size_buckets"):
+            return segments if isinstance(segments, Unknown) else True
+        if self.chunks_prompts is True:
+            return self.prefill_tokens in _SEGMENT_SIZES
+        return self.chunks_prompts
+
+    @fact(SWITCH)
+    def uses_cores(self) -> bool:
+        """False only where the launch is seen to stay on the CPU."""
+        switches = map(self.variable, ("VLLM_NEURON_CPU_COMPILE", "VLLM_NEURON_CPU_MODE"))
+        return not any(isinstance(one, str) and one != "0" for one in switches)
+
+    @fact(SWITCH)
+    def plugin_allowed(self) -> Any:
+        """vLLM loads only the plugins that VLLM_PLUGINS names, and none if it is empty."""
+        listed = self.parsed.launch.variables.get("VLLM_PLUGINS", "neuron")
+        return unknown_in(listed) or bool({"neuron", "optimum_neuron"} & set(listed.split(",")))
+
+    @fact(NUMBER)
     def tensor_parallel_size(self) -> Any:
         return self.flag("--tensor-parallel-size", 1)
 
@@ -183,9 +238,10 @@ class LaunchFacts:
         switch = self.variable("NEURON_ON_DEVICE_SAMPLING_DISABLED")
         if isinstance(switch, str) and switch != "0":
             return False
-        if isinstance(self.text, Unknown):
-            return self.text
-        return not (isinstance(self.text, dict) and self.text.get(_SAMPLING, {}) is None)
+        config = dig(self.additional, "neuron_config") if self.era == "native-plugin" else self.text
+        if isinstance(config, Unknown):
+            return config
+        return not (isinstance(config, dict) and config.get(_SAMPLING, {}) is None)
 
     @fact(NUMBER)
     def max_loras(self) -> Any:
@@ -207,6 +263,10 @@ class LaunchFacts:
     @fact(TEXT)
     def family(self) -> Any:
         return self.host.about_instance("family")
+
+    @fact(TEXT)
+    def compiler_target(self) -> Any:
+        return compiler_target(self.family) if isinstance(self.family, str) else self.family
 
     @fact(TEXT)
     def instance(self) -> Any:
@@ -241,6 +301,12 @@ class LaunchFacts:
     def requested_cores(self) -> Any:
         return self.parsed.launch.container.cores
 
+    @fact(SWITCH)
+    def given_visible_cores(self) -> bool:
+        """Whether a request for single cores leaves NEURON_RT_VISIBLE_CORES set."""
+        removed = "NEURON_RT_VISIBLE_CORES" in self.parsed.launch.unset
+        return bool(self.requested_cores) and not removed
+
     @fact(NUMBER)
     def container_cores(self) -> Any:
         """The cores that the container gets. With no instance, the most that it could get."""
@@ -270,10 +336,16 @@ class LaunchFacts:
     def last_core(self) -> Any:
         return _worked_out(lambda cores: cores - 1, self.cores)
 
+    @fact(TEXT)
+    def cores_variable(self) -> str:
+        """The variable that picks the cores."""
+        native = self.era == "native-plugin"
+        return "NEURON_VISIBLE_DEVICES" if native else "NEURON_RT_VISIBLE_CORES"
+
     @fact(Kind("number", ["malformed"]))
     def visible_cores(self) -> Any:
         """The core numbers, or "malformed"."""
-        text = self.variable("NEURON_RT_VISIBLE_CORES")
+        text = self.variable(self.cores_variable)
         if not isinstance(text, str):
             return text
         parts = [_CORE_RANGE.fullmatch(part) for part in text.split(",", 1024)]
@@ -307,6 +379,18 @@ class LaunchFacts:
     def model_type(self) -> Any:
         return self.host.model_type(self.model, self.models)
 
+    @fact(TEXT)
+    def architecture(self) -> Any:
+        """The class that vLLM looks up: from --hf-overrides, config.json or the model's name."""
+        for name in ("--hf-overrides.architectures", "model.config.architectures"):
+            if isinstance(listed := self.get(name), list) and listed:
+                return str(listed[0])
+        if isinstance(overrides := self.flag("--hf-overrides"), Unknown):
+            return overrides
+        if not isinstance(self.model, str):
+            return self.model
+        return architecture_by_name(self.model) or NO_MODEL_CONFIG
+
     @fact(SWITCH)
     def image_to_text(self) -> Any:
         types = [one.type for one in self.models if one.image_to_text]
@@ -322,6 +406,33 @@ class LaunchFacts:
     @fact(NUMBER)
     def weights_gib(self) -> Any:
         return self.host.weights_gib(self.model)
+
+    @fact(NUMBER)
+    def least_weights_gib(self) -> Any:
+        """What the weights take on the device at the very least."""
+        in_part = any(map(self.get, ("--hf-overrides.num_hidden_layers", "--mm-encoder-only")))
+        if self.weights_gib is None or in_part:
+            return Unknown("the model's size is not known")
+        signs = ("--quantization", "text.quantized", "additional.neuron_config.quantization")
+        quantized = any(map(self.get, signs)) or _QUANTIZED_NAME.search(self.model)
+        config = self.host.checkpoint.config
+        cast = "float32" in (config.get("dtype"), config.get("torch_dtype"))
+        return math.floor(self.weights_gib * _SIZE_DOUBT / (4 if quantized else 2 if cast else 1))
+
+    @fact(NUMBER)
+    def device_gib(self) -> Any:
+        """The device memory that the launch's cores reach. A bank serves one core at most LNC."""
+        instance = self.host.instance
+        return _worked_out(
+            lambda gib, cores, lnc, tp, pp, dp, hosts: min(
+                gib * lnc * tp * pp * dp // cores, gib * hosts
+            ),
+            *(self.host.about_instance(name) for name in ("device_gib", "cores")),
+            max(instance.lnc) if instance else 1,
+            self.tp,
+            *(self.flag(f"--{way}-parallel-size", 1) for way in ("pipeline", "data")),
+            self.flag("--nnodes", self.parsed.launch.container.hosts),
+        )
 
     @fact(TABLE)
     def artifacts(self) -> Any:
@@ -342,8 +453,14 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         if isinstance(value, Unknown):
             return replace(value, is_set=False)
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
         value = value.get(key) if isinstance(value, Mapping) else None
     return value
+
+
+def _are_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(type(item) is int for item in value)
 
 
 def _worked_out(formula: Callable[..., int], *values: Any) -> Any:

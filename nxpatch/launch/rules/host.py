@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import json
 import os
 import re
@@ -14,7 +15,9 @@ from typing import Any
 from nxpatch.environment.artifacts import Artifacts, GraphPatch, read_artifacts
 from nxpatch.environment.instances import Instance
 from nxpatch.environment.stack import Stack
+from nxpatch.files.bundled import bundled
 from nxpatch.files.text import read_text
+from nxpatch.files.toml import read_toml
 from nxpatch.launch.model import Launch
 from nxpatch.launch.words import Unknown, unknown_in
 from nxpatch.report.errors import BadInput
@@ -118,7 +121,15 @@ class ServingHost:
         unstamped = Unknown(found.problem.rstrip(".") or "the artifacts have no nxpatch stamp")
         stamp = vars(found.stamp) if found.stamp else unstamped
         older_than = ", ".join(found.older_than(self.graph_patches)) or None
-        return {"state": "finished", "saved": saved, "stamp": stamp, "older_than": older_than}
+        target = compiler_target(found.stamp.target) if found.stamp else unstamped
+        finished = {"saved": saved, "stamp": stamp, "older_than": older_than, "target": target}
+        return {"state": "finished", **finished}
+
+
+@functools.cache
+def compiler_target(family: str) -> str:
+    """Inf2 and Trn1 have the same cores, and so run the same artifacts."""
+    return str(read_toml(bundled("data/verify.toml"))["platforms"].get(family, family))
 
 
 def _read_artifacts(launch: Launch, *, pasted: bool) -> Artifacts | Unknown | None:
@@ -141,7 +152,9 @@ def _read_checkpoint(model: object) -> Checkpoint:
     folder = Path(os.path.expanduser(model))
     try:
         config = json.loads(read_text(folder / "config.json"))
-        size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        # Mistral's folders hold the weights twice, once as consolidated.safetensors.
+        files = [*folder.glob("model*.safetensors")] or folder.glob("*.safetensors")
+        size = sum(path.stat().st_size for path in files)
         return Checkpoint(str(config["model_type"]), size / (1 << 30) or None, config)
     except (BadInput, OSError, ValueError, KeyError, TypeError, RecursionError):
         return Checkpoint()

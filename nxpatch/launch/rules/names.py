@@ -34,8 +34,13 @@ _FIXED = {
     "additional.override_neuron_config": TABLE,
     "additional.neuron_config": TABLE,
     "additional.neuron_config.": ANY,
+    "additional.vision_neuron_config": TABLE,
+    "additional.vision_neuron_config.": ANY,
+    "additional.encoder_neuron_config": TABLE,
+    "additional.encoder_neuron_config.": ANY,
     "artifacts.state": Kind("text", ["absent", "unfinished", "unreadable", "finished"]),
     "artifacts.problem": TEXT,
+    "artifacts.target": TEXT,
     "artifacts.older_than": TEXT,
     "artifacts.saved": TABLE,
     "artifacts.saved.batch": NUMBER,
@@ -102,6 +107,8 @@ class Names:
             return found
         if name.startswith("$"):
             return ANY if name.startswith(tuple(self._namespaces)) else None
+        if name.startswith("--") and self._kinds.get(name.partition(".")[0]) == TABLE:
+            return ANY
         if key.startswith("config.") and self._kinds.get(".".join(key.split(".")[:2])) == TABLE:
             return ANY
         starts = (name[: cut + 1] for cut, letter in enumerate(name) if letter == ".")

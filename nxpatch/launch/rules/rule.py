@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -36,7 +37,16 @@ class LaunchRule:
     """A `[[launch_rule]]` table: something that goes wrong in a launch, and what to say."""
 
     id: str
-    kind: Literal["combination", "at-most", "equal", "multiple-of", "known-keys"]
+    kind: Literal[
+        "combination",
+        "at-most",
+        "below",
+        "equal",
+        "multiple-of",
+        "known-keys",
+        "one-of",
+        "ascending",
+    ]
     subject: str
     message: str
     source: str
@@ -44,7 +54,8 @@ class LaunchRule:
     when: dict[str, Condition] = field(default_factory=dict)
     each: list[str] = field(default_factory=list)  # the rule is judged for each of these
     value: str = ""
-    limit: str | list[str] = ""  # of several, the first that is set
+    limit: str | int | list[str] = ""  # a number, or a name; of several, the first that is set
+    numbers: list[int] = field(default_factory=list)  # what a one-of rule allows
     keys: list[str] = field(default_factory=list)  # NxDI's config keys, if left out
     hint: str = ""
     also: dict[str, str] = field(default_factory=dict)  # a message for each other thing to blame
@@ -52,7 +63,12 @@ class LaunchRule:
     rules_out_version: bool = False  # where vLLM's version is open, it is likely another one
 
     def __post_init__(self) -> None:
-        needs = {"combination": ["when"], "known-keys": ["value", "keys"]}
+        needs = {
+            "combination": ["when"],
+            "known-keys": ["value", "keys"],
+            "one-of": ["value", "numbers"],
+            "ascending": ["value"],
+        }
         if self.value in NEURON_CONFIGS:
             needs["known-keys"] = ["value"]
         for key in needs.get(self.kind, ["value", "limit"]):
@@ -63,6 +79,9 @@ class LaunchRule:
 
     @property
     def limits(self) -> list[str]:
+        """The names in `limit`."""
+        if isinstance(self.limit, int):
+            return []
         return [self.limit] if isinstance(self.limit, str) else self.limit
 
     @property
@@ -119,9 +138,8 @@ class _RuleCheck:
             if answers[-1] is False:
                 return
         value = self.get(rule.value) if rule.value else None
-        limit = next(
-            (x for name in rule.limits if name and (x := self.get(name)) is not None), None
-        )
+        named = (x for name in rule.limits if name and (x := self.get(name)) is not None)
+        limit = rule.limit if isinstance(rule.limit, int) else next(named, None)
         if rule.kind != "combination" and (value is None or (rule.limit and limit is None)):
             return
         unknowns = [one for one in (value, limit) if isinstance(one, Unknown)]
@@ -157,19 +175,28 @@ class _RuleCheck:
 
 def _breaches(rule: LaunchRule, kind: Kind, value: Any, limit: Any) -> Iterator[dict[str, Any]]:
     """For each way in which the value breaks the rule, the fields of its message."""
+    items = value if isinstance(value, list) else [value]
     if rule.kind == "combination":
         yield {}
     elif rule.kind == "known-keys":
         strange = [key for key in value if key not in limit] if isinstance(value, dict) else []
         for key in strange[:_MOST_KEYS]:
             yield {"key": key, "near": did_you_mean(key.lower().replace("-", "_"), limit)}
+    elif rule.kind == "one-of":
+        if any(item not in rule.numbers for item in items):
+            yield {"value": value, "limit": ", ".join(map(str, rule.numbers))}
+    elif rule.kind == "ascending":
+        numbers = isinstance(value, list) and value and all(type(item) is int for item in value)
+        if not numbers or value != sorted(set(value)) or value[0] < 1:
+            yield {"value": value}
     elif rule.kind == "equal":
         if not kind.same(value, limit):
             yield {"value": kind.size(value) if isinstance(value, list) else value, "limit": limit}
-    elif (have := kind.size(value)) is not None and (bound := kind.size(limit)) is not None:
-        within = have <= bound if rule.kind == "at-most" else _is_multiple(have, bound)
-        if not within:
-            yield {"value": have, "limit": bound}
+    elif (bound := kind.size(limit)) is not None:
+        within = {"at-most": operator.le, "below": operator.lt, "multiple-of": _is_multiple}
+        sizes = (size for item in items if (size := kind.size(item)) is not None)
+        if outside := [size for size in sizes if not within[rule.kind](size, bound)]:
+            yield {"value": max(outside), "limit": bound}
 
 
 def _is_multiple(number: float, of: float) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nxpatch.environment.distributions import normalise
-from nxpatch.environment.stack import NXDI
+from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.files.rules import RuleFiles
 from nxpatch.files.text import AnyPath
 from nxpatch.launch.rules.facts import FACTS, PREFIXES
@@ -26,7 +26,10 @@ from nxpatch.report.model import Finding
 UNKNOWN_NAME, WRONG_KIND = "matrix.unknown-name", "matrix.wrong-kind"
 
 _FOLDERS = ("data/launch/vllm", "data/launch/rules")
-_COMPARES = {"at-most": "number", "multiple-of": "number", "known-keys": "table"}
+_COMPARES = {
+    **dict.fromkeys(("at-most", "below", "multiple-of", "one-of", "ascending"), "number"),
+    "known-keys": "table",
+}
 _FORMAT_1_HINT = (
     "The rule may never fire. Correct it, or put `format = 2` at the top of the file and define "
     "the name in a [[launch_name]] table."
@@ -90,7 +93,9 @@ def _while_unpatched(rules: PatchRules) -> Iterator[LaunchRule]:
         name, versions = normalise(package.name), without_empty_clauses(package.versions)
         implied[f"package.{name}"] = "set" if versions == "*" else f">=0,{versions}"
         if name == NXDI:
-            implied["era"] = "not native-plugin"
+            implied["era"] = ["in-tree", "nxdi-plugin"]
+        elif name == PLUGIN:
+            implied.setdefault("era", ["nxdi-plugin", "native-plugin"])
     state = f"patch.{rules.patch.id}"
     for rule in rules.file.entries("launch_rule", LaunchRule):
         when, message = implied | rule.when, rules.message(rule.message)

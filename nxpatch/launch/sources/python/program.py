@@ -171,7 +171,8 @@ def _variables(environment: Any) -> tuple[dict[str, str], Unknown | None]:
 
 def _engine(settings: Mapping[str, Any], call: Call) -> Launch:
     variables, more = _variables(call.environment)
-    return Launch("engine", [], [], variables, more, settings=settings)
+    offline = call.name.rpartition(".")[2] == "LLM"
+    return Launch("engine", [], [], variables, more, settings=settings, offline=offline)
 
 
 def _endpoints(keywords: dict[str, Any], span: tuple[int, int]) -> Iterator[Launch]:
