@@ -169,7 +169,7 @@ def test_a_config_beside_the_script_is_read_and_the_command_outranks_it(tmp_path
     written = (
         "cat > d.yaml <<EOF\ndevice: neuron\nEOF\nvllm serve m --config d.yaml --block-size 32"
     )
-    assert blamed(lint_text(tmp_path, written)) == {"--device"}
+    assert blamed(lint_text(tmp_path, f"{written} --max-model-len 2048")) == {"--device"}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Every rule has a launch on which it fires and one on which it does not.
 
 An example is "VLLM INSTANCE EXTRAS | LAUNCH". Extras are `name==version`, the ids of the applied
-patches (with none, it is a listing), `model.KEY=JSON` for the model's config.json, and
-`neuroncore=N` for a container that asks for cores.
+patches (with none, it is a listing), `model.KEY=JSON` for the model's config.json,
+`neuroncore=N` for a container that asks for cores, and `config=alone` for a config with no command.
 """
 
 import json
@@ -62,6 +62,8 @@ def facts(example):
     (launch,) = launches_in_script(command, {})
     for cores in (extra[11:] for extra in extras if extra.startswith("neuroncore=")):
         launch.container = Container(cores=int(cores))
+    if "config=alone" in extras:
+        launch.config, launch.files = "serve.yaml", {"serve.yaml": "port: 8000"}
     listed = [Package(*extra.split("==")) for extra in extras if "==" in extra]
     settings = [extra[6:].split("=", 1) for extra in extras if extra.startswith("model.")]
     config = {key: json.loads(value) for key, value in settings}

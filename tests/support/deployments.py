@@ -291,7 +291,7 @@ applications:
     args:
       llm_configs:
         - model_loading_config: {model_id: m}
-          engine_kwargs: {block_size: 32, tensor_parallel_size: TP}
+          engine_kwargs: {block_size: 32, max_model_len: 2048, tensor_parallel_size: TP}
 """,
     "classes.py": f"""\
 from dataclasses import asdict, dataclass

@@ -197,6 +197,11 @@ class LaunchFacts:
         return "--model" in self.parsed.launch.arguments
 
     @fact(SWITCH)
+    def config_alone(self) -> bool:
+        """Whether this is a YAML config without its command, which may add flags."""
+        return bool(self.parsed.launch.config)
+
+    @fact(SWITCH)
     def config_is_read(self) -> bool:
         return "--config" in self.parsed.launch.arguments
 
