@@ -94,7 +94,7 @@ def test_an_engine_that_dies_under_load_is_explained_from_its_log(serving, pids)
     result = serve(serving, "crash")
     assert result.code == 1
     assert "serve.log" in result.only("serve.crashed")["message"]
-    assert "row 1 of 1" in result.only("serve.crashed")["message"]  # not the logprobs' IndexError
+    assert "row 1 of 1" in result.only("log.exception")["message"]  # not the logprobs' IndexError
     assert all_stopped(pids)
 
 
