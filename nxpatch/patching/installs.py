@@ -256,25 +256,30 @@ def _owner_of_files(installs: Sequence[Install]) -> Install:
     """Of those that one folder records, as after `pip install --ignore-installed`, the true one."""
     if len(installs) == 1:
         return installs[0]
-    matching = [one for one in installs if _matches_files(one, installs)]
-    if len(matching) == 1:
-        return matching[0]
+    disputed = {one: _disputed_rows(one, installs) for one in installs if one.record}
+    possible = [
+        one
+        for one, rows in disputed.items()
+        if all(hash_on_disk(one.distribution.site / path) == rows[path] for path in rows)
+    ]
+    # One with no row of its own cannot be ruled out, and nothing speaks for it either.
+    if len(possible) == 1 and disputed[possible[0]]:
+        return possible[0]
     first, *rivals = installs
     first.rivals = rivals
     return first
 
 
-def _matches_files(install: Install, among: Sequence[Install]) -> bool:
-    """Whether its RECORD has rows that the others do not all share, and is right about each."""
+def _disputed_rows(install: Install, among: Sequence[Install]) -> dict[str, str]:
+    """The hashes in its RECORD, by path, that the others do not all share."""
     record = install.record
-    claims = {path: record.sha256(path) for path in record.code_paths()} if record else {}
-    disputed = [
-        path
-        for path, digest in claims.items()
-        if digest and any(not one.record or one.record.sha256(path) != digest for one in among)
-    ]
-    site = install.distribution.site
-    return bool(disputed) and all(hash_on_disk(site / path) == claims[path] for path in disputed)
+    assert record is not None
+    return {
+        path: digest
+        for path in record.code_paths()
+        if (digest := record.sha256(path))
+        and any(not one.record or one.record.sha256(path) != digest for one in among)
+    }
 
 
 def _linked_folder(link: Path) -> Path:

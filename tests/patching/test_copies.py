@@ -194,6 +194,11 @@ def test_two_dist_info_folders_that_the_files_cannot_tell_apart_are_refused(demo
     assert "not known" in only(required(demo), "patch.required").message
 
 
+def test_a_stale_record_that_lists_more_files_does_not_win(demo):
+    demo.venv.install("demo", "1.1", FILES | {"demo/more.py": ""}).install("demo", "1.0", FILES)
+    demo.refused("package.duplicate", lambda: demo.apply_diff(FIX))
+
+
 def test_a_patch_that_outlived_its_dist_info_is_reverted(demo):
     """An earlier release recorded the patch under the stale one of two folders."""
     true = shutil.copytree(demo.site / "demo-1.0.dist-info", demo.work / "demo-1.1.dist-info")
