@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nxpatch.commands.shared.auditing import how_to_fetch, known_file, serving_stack
+from nxpatch.commands.shared.changing import flags
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
 from nxpatch.environment.interpreter import Target
@@ -18,19 +19,20 @@ from nxpatch.matrix.releases import load_matrix
 from nxpatch.patching.audit import loose
 from nxpatch.patching.audit.compare import Comparer, Comparison, Difference
 from nxpatch.patching.audit.hidden import hiding_copies
-from nxpatch.patching.audit.known import HandMade, is_made_by_aws, made_by_hand
-from nxpatch.patching.audit.owners import Owners
-from nxpatch.patching.authoring.originals import Originals
+from nxpatch.patching.audit.known import is_made_by_aws, made_by_hand
+from nxpatch.patching.audit.owners import Owners, installer_of
+from nxpatch.patching.authoring.originals import Originals, backup_beside
 from nxpatch.patching.command_line import CommandLine
-from nxpatch.patching.content import File, Place, read_file, unified_diff
-from nxpatch.patching.installs import Install
+from nxpatch.patching.content import File, read_file, split_lines, unified_diff
+from nxpatch.patching.installs import Install, top_level
 from nxpatch.patching.state import inspect
 from nxpatch.patching.store.workspace import Workspace, open_workspace
-from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, Level, Report, indented
+from nxpatch.report.secrets import redact
 
-_NEW_ID = "local-edits"
+_WHEELS = "wheels"
 _MOST_EXPLAINED = 20  # files of one package that get a diff and a hint
+_MOST_DIFF_LINES = 200
 _LARGEST_DIFFED = 1 << 20
 
 
@@ -56,12 +58,12 @@ def audit(
             installs = workspace.installs.all()
         comparer = Comparer(workspace.installs, workspace)
         comparisons = [comparer.compare(install) for install in installs]
-        edits = _Edits(workspace, found)
+        edits = _Edits(workspace, found, comparisons)
         # A modified patch is left out, since each edit to its files gets a finding of its own.
         findings = [
             *(one for one in patched.findings if one.id != "patch.modified"),
             *_coverage(comparisons),
-            *edits.describe(comparisons),
+            *edits.findings,
             *_loose_files(target, comparer.owners, all_packages),
             *_hiding_copies(target, installs, comparer.owners),
         ]
@@ -112,99 +114,121 @@ def _coverage(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
             yield Finding("audit.backups", "info", name, message)
 
 
-@dataclass
 class _Edits:
     """Describes the files that differ, and collects their diffs and their rows for the JSON."""
 
-    workspace: Workspace
-    originals: Originals
-    diff: str = ""
-    rows: list[dict[str, Any]] = field(default_factory=list)
-
-    def describe(self, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-        differences = [one for comparison in comparisons for one in comparison.differences]
+    def __init__(
+        self, workspace: Workspace, originals: Originals, comparisons: Sequence[Comparison]
+    ) -> None:
+        self._workspace, self._originals = workspace, originals
         self._matrix = load_matrix(())
-        self._by_hand: dict[Place, HandMade] = made_by_hand(self.workspace, differences)
+        differences = [one for comparison in comparisons for one in comparison.differences]
+        self._by_hand = made_by_hand(workspace, differences)
+        self.findings: list[Finding] = []
+        self.rows: list[dict[str, Any]] = []
+        self.diff = ""
         for comparison in comparisons:
+            keep = self._how_to_keep(comparison)
             for number, one in enumerate(comparison.differences):
-                yield self._describe(comparison.install, one, explain=number < _MOST_EXPLAINED)
+                finding = self._describe(comparison.install, one, keep)
+                if number >= _MOST_EXPLAINED or finding.level == "info":
+                    finding = replace(finding, hint="")
+                else:
+                    self.diff += redact(self._diff(comparison.install, one))
+                self.findings.append(finding)
 
-    def _describe(self, install: Install, one: Difference, *, explain: bool) -> Finding:
-        command = self.workspace.target.command
+    def _describe(self, install: Install, one: Difference, keep: str) -> Finding:
+        command, entries = self._workspace.target.command, self._workspace.survey.entries
         verb = {"added": "added to", "changed": "changed in", "missing": "deleted from"}[one.kind]
         when = f"on top of {', '.join(one.over)}" if one.over else "after it was installed"
         when = f"before {', '.join(one.beneath)} went on" if one.beneath else when
         message = f"{one.path} was {verb} {install.name} {when}."
-        finding = Finding(f"audit.{one.kind}", "error", one.path, message)
-        hint, known = self._keep_or_undo(install, one) if explain else "", ""
+        hint, known, source = self._hint(install, one, keep), "", ""
+        level: Level = "error"
         if rule := known_file(self._matrix, one):
-            known, cured = (
-                rule.id,
-                any(
-                    entry.id == rule.patch and entry.live for entry in self.workspace.survey.entries
-                ),
-            )
-            level: Level = "warning" if cured else "error"
-            if cured:
+            known, source = rule.id, rule.source
+            if any(entry.id == rule.patch and entry.live for entry in entries):
+                level = "warning"
                 message += f" It is a known file ({rule.id}), whose fault {rule.patch} cures."
             else:
                 message += f" {rule.message}"
                 hint = f"To cure that:\n{command('apply', rule.patch, *rule.apply_with)}\n{hint}"
-            finding = replace(finding, level=level, source=rule.source)
         elif not one.beneath and (by_hand := self._by_hand.get(one.place)):
             known = by_hand.patch
             message += f" It is the bundled patch {known}, made by hand."
             hint = f"To record it, so that revert undoes it:\n{command('apply', known, '--adopt')}"
-        elif is_made_by_aws(self.workspace.installs, one):
-            known, hint, finding = "aws-image", "", replace(finding, level="info")
+        elif is_made_by_aws(self._workspace.installs, one):
+            known, level = "aws-image", "info"
             message += " AWS's Dockerfile makes this edit."
         self.rows.append({**one._asdict(), "kind": one.kind, "known": known})
-        if explain and finding.level != "info":
-            self.diff += self._diff(install, one)
-        return replace(finding, message=message, hint=hint.rstrip())
+        return Finding(f"audit.{one.kind}", level, one.path, message, hint, source)
 
-    def _keep_or_undo(self, install: Install, one: Difference) -> str:
-        target, file = self.workspace.target, str(install.locate(one.path))
+    def _how_to_keep(self, comparison: Comparison) -> str:
+        install, target = comparison.install, self._workspace.target
+        words = ["new", f"{install.name}-edits", "--package", install.name]
+        words += flags(original=self._originals.named)
+        wanted = (one for one in comparison.differences if one.expected and not one.beneath)
+        if all(self._originals.of(one, self._workspace) is not None for one in wanted):
+            return target.command(*words)
+        download = how_to_fetch(install, "pip", "download", "--dest", _WHEELS)
+        joint = " && " if download.startswith("pip ") else f" Put it in {_WHEELS}, and then:\n"
+        return download + joint + target.command(*words, "--original", _WHEELS)
+
+    def _hint(self, install: Install, one: Difference, keep: str) -> str:
         if one.beneath:
-            revert = target.command("revert", *reversed(one.beneath))
+            revert = self._workspace.target.command("revert", *reversed(one.beneath))
             return f"To get at it, take off what lies on it, and audit again:\n{revert}"
         if install.borrowed:
             return f"Another environment owns it, so audit that one: {install.distribution.site}."
-        if one.over:
-            undo = target.command("apply", one.over[-1], "--force")
-        elif one.kind == "added":
-            undo = shlex.join(["rm", file])
-        elif install.editable:
-            folder = next(parent for parent in Path(file).parents if parent.is_dir())
-            undo = shlex.join(["git", "-C", str(folder), "checkout", "HEAD", "--", file])
-        else:
-            pip = [str(target.python), "-m", "pip", "install", "--force-reinstall"]
-            undo = how_to_fetch(install, *pip)
-        keep = target.command("new", _NEW_ID, "--package", install.name)
+        undo = self._how_to_undo(install, one)
+        if top_level(one.path) not in install.top_levels:  # metadata, or a .pth file
+            return f"To undo it:\n{undo}"
         return f"To keep it, as a patch:\n{keep}\nTo undo it:\n{undo}"
+
+    def _how_to_undo(self, install: Install, one: Difference) -> str:
+        target, in_checkout = self._workspace.target, install.editable and install.locate(one.path)
+        file = in_checkout or install.distribution.site / one.path
+        if one.over:
+            return target.command("apply", one.over[-1], "--force")
+        if one.expected is None:
+            return shlex.join(["rm", str(file)])
+        if backup := backup_beside(file, one.expected):
+            return shlex.join(["cp", "--remove-destination", str(backup), str(file)])
+        if in_checkout:
+            folder = next(parent for parent in file.parents if parent.is_dir())
+            return shlex.join(["git", "-C", str(folder), "checkout", "HEAD", "--", str(file)])
+        pip = [str(target.python), "-m", "pip", "install", "--force-reinstall"]
+        if installer_of(install) == "uv":
+            pip = [
+                "uv",
+                "pip",
+                "install",
+                "--python",
+                str(target.python),
+                "--reinstall",
+                "--no-cache",
+            ]
+        patched = install.name in self._workspace.ledger.stamps
+        return how_to_fetch(install, *pip) + "\nThen apply its patches again." * patched
 
     def _diff(self, install: Install, one: Difference) -> str:
         """Empty where either side cannot be had, or is too large to read through."""
-        path, by_hand = install.locate(one.path), self._by_hand.get(one.place)
-        try:
-            before = by_hand.original if by_hand and not one.beneath else None
-            if one.expected is not None and before is None:
-                if (data := self.originals.of(one, self.workspace)) is None:
-                    return ""
-                before = File(data)
-            if one.beneath:
-                after = File(self.workspace.saved(one.found)) if one.found else None
-            elif path is None or (path.is_file() and path.stat().st_size > _LARGEST_DIFFED):
-                return ""
-            else:
-                after = read_file(path)
-        except PermissionError:
+        path, before = install.locate(one.path), self._originals.of(one, self._workspace)
+        if not one.beneath and (by_hand := self._by_hand.get(one.place)) and by_hand.original:
+            before = by_hand.original.data
+        if (before is None and one.expected is not None) or len(before or b"") > _LARGEST_DIFFED:
             return ""
-        except Stop as stop:
-            if type(stop) is not Stop:  # a damaged --original
-                raise
+        if one.found is None:
+            after = None
+        elif one.beneath:
+            after = File(self._workspace.saved(one.found))
+        elif path and path.is_file() and path.stat().st_size <= _LARGEST_DIFFED:
+            after = read_file(path)
+        else:
             return ""
-        return unified_diff(one.path, before, after)
+        lines = split_lines(unified_diff(one.path, None if before is None else File(before), after))
+        more = len(lines) - _MOST_DIFF_LINES
+        return "".join(lines[:_MOST_DIFF_LINES]) + f"and {more:,} more lines\n" * (more > 0)
 
 
 def _loose_files(target: Target, owners: Owners, all_packages: bool) -> Iterator[Finding]:

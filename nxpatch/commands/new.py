@@ -364,7 +364,8 @@ def _first_draft(
     names = ", ".join(install.name for install in installs)
     releases = ", ".join(f"{install.name} {install.version}" for install in installs)
     summary = summary or f"Local changes to {names}"
-    draft = FolderDraft.new(id=id, summary=summary, origin=f"Edits to an installed {releases}")
+    origin = f"Edits to an installed {releases}"
+    draft = FolderDraft.new(installs, id=id, summary=summary, origin=origin)
     for install in installs:
         files = {at.path: file for at, file in sorted(edits.items()) if at.package == install.name}
         draft.put(install, files)

@@ -116,6 +116,30 @@ def test_the_hints_capture_and_undo(demo, tmp_path, monkeypatch, line):
     assert added.exists() == (line == 1)
 
 
+def test_the_hints_fetch_the_original_or_use_a_backup(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    demo.core.write_text(returning(1, 100))
+    download, new = only(demo.audit(), "audit.changed").hint.splitlines()[1].split(" && ")
+    assert download.startswith("pip download --dest wheels ")
+    build_wheel(tmp_path / "wheels")
+    follow(new)
+    done(demo.revert("demo-edits"))
+    demo.core.rename(demo.site / "demo/core.py.bak")
+    follow(only(demo.audit(), "audit.missing").hint)
+    assert demo.core.read_text() == CORE
+
+
+def test_a_token_in_an_edit_is_not_printed(demo):
+    write(demo.site / "demo/login.py", f"login('hf_{'aB3' * 12}')\n")
+    diff = demo.audit().details["diff"]
+    assert "+login(" in diff and "aB3" not in diff
+
+
+def test_a_second_set_of_metadata_is_a_warning(demo):
+    demo.venv.install("demo", "1.1", FILES | {"demo/core.py": returning(1, 2)})
+    assert "demo-1.0.dist-info" in only(done(demo.audit()), "audit.installed-twice").message
+
+
 def test_the_hint_to_reinstall_names_the_release_and_aws_index(venv):
     write(install_stack(venv).site / INIT, "X = 1\n")
     hint = only(api.audit(python=venv.root), "audit.changed").hint

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -217,9 +218,9 @@ def test_after_a_kill_the_venv_fails_status_until_any_revert_puts_it_back(demo, 
     assert demo.states() == {"mine": "interrupted"}
     assert ids(demo.audit()) == ["patch.interrupted"]
     demo.core.write_text("# an edit of the next day\n")
-    demo.revert("mine")
+    kept = only(demo.revert("mine"), "patch.recovered").message.split()[-1]
     assert everything(demo.venv.root) == before
-    (copy,) = (snapshot.cache_folder() / "interrupted/mine").rglob("core.py")
+    (copy,) = Path(kept).rglob("core.py")
     assert copy.read_text() == "# an edit of the next day\n"
 
 

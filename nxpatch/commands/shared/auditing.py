@@ -37,8 +37,16 @@ def known_file(matrix: Matrix, difference: Difference) -> Rule | None:
 def unexplained_edits(target: Target, matrix: Matrix) -> list[Finding]:
     """A warning for NxDI and for the plugin, if it has edits that no other finding is about."""
     findings = []
-    for comparison in _compare_quickly(target):
+    try:
+        comparisons = _compare_quickly(target)
+    except PermissionError as error:
+        message = f"Edits were not looked for, since you may not read {error.filename}."
+        return [Finding("audit.unreadable", "skipped", str(error.filename), message)]
+    for comparison in comparisons:
         name = comparison.install.name
+        if comparison.unreadable:
+            message = f"Some files of {name} were not compared, since you may not read them."
+            findings.append(Finding("audit.unreadable", "skipped", name, message))
         if lines := [
             f"{one.kind} {one.path}"
             for one in comparison.differences
@@ -80,7 +88,7 @@ def _pip_words(install: Install) -> list[str]:
 
 def how_to_fetch(install: Install, *pip_command: str) -> str:
     """A pip command or, for a package that no index has, a sentence."""
-    if install.distribution.origin == "wheel" and install.name != PLUGIN:
+    if install.distribution.origin == "wheel":
         return shlex.join([*pip_command, *_pip_words(install)])
     source = install.distribution.url or "the wheel or the checkout that it came from"
     return f"Get {install.name} {install.version} again from {source}."

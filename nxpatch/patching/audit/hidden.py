@@ -30,7 +30,8 @@ def hiding_copies(
         # A venv may hide a package of its base Python on purpose.
         if hidden := [one for one in others if one.site.resolve() in own]:
             beside = first.site.resolve() == hidden[0].site.resolve()
-            yield HidingCopy(install.name, (hidden[0] if beside else first).metadata, beside)
+            stale = hidden[0] if first == install.distribution else first
+            yield HidingCopy(install.name, (stale if beside else first).metadata, beside)
             continue
         for module in modules[install.name]:
             found = located[module]

@@ -16,9 +16,13 @@ _SYSTEM_INSTALLERS = {"conda", "debian", "dpkg", "rpm"}
 _FIRST_NAME = re.compile(rb'\n"?([^/,"\r\n]+)')
 
 
+def installer_of(install: Install) -> str:
+    return _read(install.distribution.metadata / "INSTALLER").decode(errors="replace").strip()
+
+
 def system_installer(install: Install) -> str:
     """The system's package manager that installed it. Empty for pip, uv and their like."""
-    name = _read(install.distribution.metadata / "INSTALLER").decode(errors="replace").strip()
+    name = installer_of(install)
     return name if name.lower() in _SYSTEM_INSTALLERS else ""
 
 

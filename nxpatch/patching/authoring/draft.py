@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tomlkit
@@ -15,6 +16,7 @@ from nxpatch.patching.definition.patch import ABSENT
 from nxpatch.patching.installs import Install
 
 _SOURCE_KEYS = ("diff", "file", "append")
+_CRAMPED = re.compile(r"^(\w.* = .*\n)(?=\[\[package)", re.MULTILINE)  # a table right after a key
 
 
 class FolderDraft:
@@ -29,9 +31,11 @@ class FolderDraft:
         self.files: dict[str, bytes] = {}
 
     @classmethod
-    def new(cls, **head: str) -> FolderDraft:
+    def new(cls, installs: Iterable[Install], **head: str) -> FolderDraft:
         draft = cls("format = 1")
         draft.describe(**head)
+        for install in installs:
+            draft._table(install)
         return draft
 
     def describe(self, **head: str) -> None:
@@ -51,7 +55,7 @@ class FolderDraft:
         """With `under`, it names the new files as they would be in that subfolder."""
         for change, key, name in self._new_changes:
             change[key] = under + name
-        return tomlkit.dumps(self._document).encode()
+        return _CRAMPED.sub(r"\1\n", tomlkit.dumps(self._document)).encode()
 
     def require(self, ids: Collection[str]) -> None:
         listed = list(self._document.get("requires", ()))
@@ -85,8 +89,9 @@ class FolderDraft:
             if normalise(table["name"]) == install.name:
                 return table
         release = ".".join(map(str, numbers(install.version)))
-        table = _append(tables, {"name": install.name, "versions": release and f">={release}"})
-        table["versions"] = table["versions"] or "*"
+        table = _append(
+            tables, {"name": install.name, "versions": f">={release}" if release else "*"}
+        )
         for key in ("change", "baseline"):
             table[key] = tomlkit.aot() if isinstance(tables, tomlkit.items.AoT) else tomlkit.array()
         _append(table["baseline"], {"name": install.version or "unversioned", "sha256": {}})

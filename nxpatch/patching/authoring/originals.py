@@ -26,14 +26,27 @@ def write_snapshot(path: Path, files: Mapping[str, Path]) -> None:
     draft.replace(path)
 
 
+def backup_beside(installed: Path, digest: str) -> Path | None:
+    for file in sorted(installed.parent.glob(_named_like(installed))):
+        if (data := _read_file(file)) is not None and sha256(data) == digest:
+            return file
+    return None
+
+
+def _named_like(installed: Path) -> str:
+    return f"*{glob.escape(installed.stem)}*"
+
+
 class Originals:
     """The snapshots, wheels and folders in which unedited files are looked for."""
 
     def __init__(self, sources: Iterable[Path]) -> None:
-        self._sources = list(sources)
+        self.named = list(sources)
+        self._sources = list(self.named)
         for source in self._sources:
             if not source.exists():
                 raise BadInput("input.unreadable", "--original", f"There is no {source}.")
+        self._sources += [wheel for one in self._sources for wheel in sorted(one.glob("*.whl"))]
         self._archives = {
             one: _open(one) for one in self._sources if one.suffix in (".whl", ".zip")
         }
@@ -78,7 +91,7 @@ class Originals:
             data = self._read(source, path)
             if data is not None and sha256(data) == digest:
                 return data
-        pattern = f"*{glob.escape(installed.stem)}*"
+        pattern = _named_like(installed)
         candidates = [one for one in self._sources if one.is_file()]
         candidates += installed.parent.glob(pattern)
         candidates += (one for source in self._sources for one in source.rglob(pattern))

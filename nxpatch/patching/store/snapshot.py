@@ -117,7 +117,7 @@ class Snapshot:
         spared.update(path for path in self._touched() if path.startswith(f"{self._store.folder}/"))
         for path in self.changed():
             if str(path) not in spared:
-                copy = cache_folder() / "interrupted" / self.id / path.relative_to(path.anchor)
+                copy = kept_after_crash(self.id) / path.relative_to(path.anchor)
                 with contextlib.suppress(OSError):
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(path, copy)
@@ -276,6 +276,11 @@ class Snapshot:
                     file = Path(os.path.normpath(site / row))
                     spared.update(map(str, (file, *file.parents)))
         return spared
+
+
+def kept_after_crash(id: str) -> Path:
+    """The folder for copies of the files that recovery overwrites."""
+    return cache_folder() / "interrupted" / id
 
 
 def recover(store: Store) -> list[str]:
