@@ -81,11 +81,14 @@ class RootFinder:
             return
         for number, line in enumerate(text.split(b"\n"), first_line):
             if self._open or any(word in line.lower() for word in words):
-                self._read(number, _readable(line))
-            if self._raised:
-                return
+                for part in line.splitlines():  # a carriage return also starts a line on screen
+                    self._read(number, _readable(part))
+                    if self._raised:
+                        return
 
     def _read(self, number: int, raw: str) -> None:
+        if not self._open and "Traceback" not in raw and _MILD.search(raw):
+            return
         process = "".join(_PROCESS.findall(raw[:200])[:1])
         line = _MARGIN.sub("", undecorated(raw))
         traceback = self._open.get(process)
@@ -117,8 +120,8 @@ class RootFinder:
 
 
 def _readable(line: bytes) -> str:
-    """What a terminal would show of the line; of a long one, the part with its error."""
-    text = line.rstrip().rpartition(b"\r")[2].decode("utf-8-sig", errors="replace")
+    """The line as text; of a long one, the part with its error."""
+    text = line.rstrip().decode("utf-8-sig", errors="replace")
     error = _ERROR.search(text)
     start = error.start() - _LEAD if error and error.start() > _LONGEST_LINE - _LEAD else 0
     return text[start : start + _LONGEST_LINE]

@@ -95,6 +95,11 @@ def test_a_decorated_traceback_reads_as_a_clean_one(explained, decorate):
     assert explained(decorate(CRASH)) == explained(CRASH)
 
 
+def test_lines_may_end_in_a_carriage_return_alone(explained):
+    (root,) = explained(CRASH.replace("\n", "\r"))
+    assert root.subject == "neuronx-distributed-inference"
+
+
 def test_it_does_not_depend_on_where_chunks_end():
     text, signatures = (LOGPROBS + CRASH).encode(), load_signatures()
     chunks = [text[start : start + 97] for start in range(0, len(text), 97)]
