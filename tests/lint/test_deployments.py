@@ -57,6 +57,8 @@ def test_other_files_are_judged_for_the_stack_that_is_named(tmp_path):
     assert (errors(sound), len(sound.details["launches"])) == (set(), len(PARTIAL))
     wrong = lint(paths=[write(tmp_path, PARTIAL, tp=8)], **options)
     assert errors(wrong) == {(name, TP) for name in PARTIAL}
+    lines = {Path(f.file).name: f.line for f in wrong.findings if f.level == "error"}
+    assert "%%writefile" in PARTIAL["written.ipynb"].split("\n")[lines["written.ipynb"] - 1]
 
 
 def test_a_config_map_may_be_in_another_file_and_is_in_doubt_where_absent(tmp_path):

@@ -315,7 +315,8 @@ VLLM(model="m", top_k=1, tensor_parallel_size=TP, vllm_kwargs=dict({KEYWORDS}))
                 {"cell_type": "code", "source": f"%%writefile a.sh\nvllm serve m {REST} -tp $N"},
                 {"cell_type": "code", "source": "print?\n!N=TP bash a.sh"},
             ]
-        }
+        },
+        indent=1,
     ),
     "apply.sh": f"""\
 N=TP

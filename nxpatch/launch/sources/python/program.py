@@ -87,7 +87,7 @@ class Program:
         code = re.sub(r"(?m)#.*", "", self.source.text)
         run = {text for launch in self.launches for text in launch.scripts}
         found = [one for text, held in self.written.items() if text not in run for one in held]
-        found += self.launches + self.endpoints
+        found += [*map(self._where_written, self.launches), *self.endpoints]
         uses_optimum = bool(re.search(r"(?m)^(?:from|import) optimum\.neuron\b", code))
         unset = frozenset(_UNSETS.findall(code))
         for launch in found:
@@ -100,6 +100,11 @@ class Program:
         if not found and self.mentions:
             return [unread_launch("it is not clear what it is started with", self.mentions[0])]
         return [one for index, one in enumerate(found) if one not in found[:index]]
+
+    def _where_written(self, launch: Launch) -> Launch:
+        """A script that one cell writes and another runs is mended in the first."""
+        held = [one for text in launch.scripts for one in self.written.get(text, ())]
+        return replace(launch, line=held[0].line, span=held[0].span) if len(held) == 1 else launch
 
     def add(self, launches: list[Launch], span: tuple[int, int]) -> None:
         self.launches += [replace(launch, line=span[0], span=span) for launch in launches]
