@@ -89,7 +89,10 @@ def _print_flags() -> None:
     # The parser's defaults need some platform, and without a GPU vLLM finds none.
     vllm.platforms.current_platform = CpuPlatform()
 
-    from vllm.entrypoints.cli.serve import make_arg_parser
+    try:
+        from vllm.entrypoints.openai.cli_args import make_arg_parser
+    except ModuleNotFoundError:  # it has moved by 0.32
+        from vllm.entrypoints.launchers.cli_args import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     actions = make_arg_parser(FlexibleArgumentParser())._actions
