@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nxpatch.files.text import read_text
@@ -12,8 +12,9 @@ from nxpatch.patching.authoring.draft import FolderDraft
 from nxpatch.patching.authoring.edited import EditedFile
 from nxpatch.patching.content import Place, same
 from nxpatch.patching.definition.manifest import FILE_NAME
-from nxpatch.patching.definition.patch import Edit, Patch
+from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchFolder
+from nxpatch.patching.outdated import changes_on
 from nxpatch.patching.plan.layers import Draft, Entry
 from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput, Stop
@@ -50,7 +51,7 @@ class PatchUpdate:
             hint = f"Apply it first:\n{workspace.target.command(*apply)}"
             raise Stop(Finding("new.not-applied", "error", id, message, hint))
         patch, _ = source.load(workspace.installs, workspace.patched)
-        if _in_use(patch, entry) != _in_use(stored, entry):
+        if changes_on(patch, entry) != changes_on(stored, entry):
             message = f"{folder} has changed since it was applied, and an update would undo that."
             hint = "Apply it again first. Copies are kept of the files that you edited:\n"
             hint += workspace.target.command(*apply, "--force")
@@ -113,14 +114,3 @@ class PatchUpdate:
             message = f"{id} has your edits on {name} only. It is as before on:{indented(others)}"
             self.notes.append(Finding("new.other-baselines", "warning", id, message))
         return name
-
-
-def _in_use(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:
-    """What the patch does on the baselines that it was applied on."""
-    return {
-        part.package: [
-            replace(edit, only_on=[])
-            for edit in part.edits_on(entry.baselines.get(part.package, ""))
-        ]
-        for part in patch.parts
-    }
