@@ -136,8 +136,9 @@ ANY_NAME = [
 )
 def test_a_printed_command_does_what_it_says(demo, situation, id):
     finding, state = situation(demo, id)
-    (command,) = commands(finding)
-    paste(command)
+    assert commands(finding)
+    for command in commands(finding):
+        paste(command)
     assert demo.states().get(id) == state
     assert ("return 100" in demo.core.read_text()) >= (state == "applied")
 
