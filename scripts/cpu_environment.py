@@ -30,6 +30,10 @@ SDKS = {
 }
 TORCH = "torch==2.13.0"
 TORCHVISION = "torchvision==0.24.0"
+# That torchvision was built for another torch, and imports only without this module.
+TORCHVISION_PTH = (
+    "import sys, types; sys.modules['torchvision._meta_registrations'] = types.ModuleType('empty')"
+)
 # What NxD, NxDI and vLLM import beyond vLLM's own list.
 EXTRAS = (
     "transformers==4.57.*",
@@ -57,6 +61,7 @@ def build(root: Path, vllm: str, torch: str) -> Path:
     install(python, torch)
     install(python, "--no-deps", f"vllm=={vllm}", TORCHVISION)
     (info,) = root.glob("lib/*/site-packages/vllm-*.dist-info")
+    info.with_name("torchvision-for-another-torch.pth").write_text(f"{TORCHVISION_PTH}\n")
     listed = importlib.metadata.Distribution.at(info).requires or []
     wanted = [line for line in listed if "extra ==" not in line and not line.startswith(LEFT_OUT)]
     alone = [line for line in wanted if line.startswith(WITHOUT_DEPENDENCIES)]

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.cpu_environment import TORCHVISION_PTH
 from tests.support.cli import ROOT, clean_env
 from tests.support.stacks import SDK_2_28, SDK_2_29
 from tests.support.trees import NXDI, VERSIONS, tree
@@ -25,10 +26,6 @@ from tests.support.vllm_parser import vllm_python
 
 PAYLOADS = ROOT / "nxpatch/payloads/cpu"
 BINARIES = ("libneuronxla", "neuronx-cc", "nki", "torch-neuronx", "torch-xla")
-# This torchvision was built for another torch, and imports only without that module.
-_TORCHVISION = (
-    "import sys, types; sys.modules['torchvision._meta_registrations'] = types.ModuleType('empty')"
-)
 _ENTRY_POINT = "[vllm.platform_plugins]\nneuron = vllm_neuron:register\n"
 
 
@@ -77,7 +74,7 @@ def real_stack(root, nxdi="wheel-0.8"):
     for entry in site.iterdir():
         if not entry.match("torch-*.dist-info"):  # the SDK's version of torch stands for it
             (borrowed / entry.name).symlink_to(entry)
-    (venv.site / "borrowed.pth").write_text(f"{borrowed}\n{_TORCHVISION}\n")
+    (venv.site / "borrowed.pth").write_text(f"{borrowed}\n{TORCHVISION_PTH}\n")
     script = venv.root / "bin/vllm"
     script.write_text(
         f"#!{venv.python}\nfrom vllm.entrypoints.cli.main import main\n"

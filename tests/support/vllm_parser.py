@@ -10,9 +10,7 @@ from tests.support.cli import clean_env
 
 _MARKER = "verdicts "
 _SCRIPT = f"""
-import json, sys, types
-# The test environment's torchvision was built for another torch, and imports only without this.
-sys.modules["torchvision._meta_registrations"] = types.ModuleType("empty")
+import json, sys
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 
