@@ -40,7 +40,7 @@ LEVELS = {
     "cpu": VerifyLevel(
         cpu_level,
         takes=(*_TARGET, "real_weights"),
-        evidence="this target's vLLM, plugin and NxDI on the CPU; no compiler or device",
+        evidence="the real vLLM, plugin and NxDI; no compiler or device",
         help="serve a small twin of the model on the CPU and check its answers",
     ),
     "compile": VerifyLevel(
