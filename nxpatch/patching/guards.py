@@ -59,6 +59,21 @@ def patched_syntax_errors(workspace: Workspace, plan: Plan) -> list[Finding]:
     return syntax_errors(workspace.target, sources)
 
 
+def other_installs(workspace: Workspace, plan: Plan) -> Iterator[Finding]:
+    """An error for each package that would be patched while Python uses another's install of it."""
+    patched = layers_by_file(plan.result.entries)
+    changed = [place for place in workspace.changes(plan) if place in patched]
+    for package, place in sorted({place.package: place for place in changed}.items()):
+        install = workspace.installs.get(package)
+        if other := install and install.hidden_by(place.path):
+            message = (
+                f"Python takes {package} from outside this environment, so a patch here would "
+                f"have no effect. Nothing was written.\n  {other.site}"
+            )
+            hint = "Take that folder off PYTHONPATH and out of any .pth file, and try again."
+            yield Finding("patch.outside-target", "error", package, message, hint)
+
+
 def shadowed(workspace: Workspace, plan: Plan) -> Iterator[Finding]:
     """Warns of each package whose changed files `import` would not use."""
     files = plan.result.files

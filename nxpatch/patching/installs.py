@@ -128,6 +128,13 @@ class Install:
                 used = self._found_in(used, name.removesuffix(".py")) or used
         return None if ours.intersection(map(os.path.realpath, used)) else used[0]
 
+    def hidden_by(self, path: str) -> Distribution | None:
+        """The install from outside the target that `import` takes that file's package from."""
+        copies = self._target.copies(self.name)
+        others = [one for one in copies if Install(self._target, one).borrowed]
+        used = self.imported_instead(top_level(path)) if others else None
+        return next((one for one in others if used and one.holds(used)), None)
+
     def _found_in(self, folders: Sequence[Path], name: str) -> list[Path]:
         """One step of an import: the first module or package, or else each part of a namespace."""
         loaders = [

@@ -76,14 +76,20 @@ def install_editable(demo, how):
 @pytest.mark.parametrize("metadata", METADATA)
 @pytest.mark.parametrize("place", PLACES)
 def test_the_ledger_is_about_the_venvs_own_copy(demo, monkeypatch, place, metadata):
-    before = demo.venv.snapshot()
+    before = demo.venv.install("more", "1.0").snapshot()
     done(demo.apply_diff(WIDE))
     other = hide(demo, monkeypatch, place, metadata)
     untouched = everything(other)
 
     assert str(other / "demo") in only(required(demo), "patch.required").message
-    assert "patch.shadowed" in ids(done(demo.apply_diff(core_diff(9, 900), "second")), "warning")
-    assert demo.states() == {"fix": "applied", "second": "applied"}
+    second = demo.apply_diff(core_diff(9, 900), "second")
+    if metadata:
+        assert ids(second, "error") == ["patch.outside-target"]
+        assert demo.states() == {"fix": "applied"}
+    else:
+        assert "patch.shadowed" in ids(done(second), "warning")
+    done(demo.apply_diff(diff("more/new.py", None, "NEW = 1\n"), "third"))
+    assert demo.states()["fix"] == "applied"
     done(demo.revert(all=True))
     (demo.site / "first.pth").unlink(missing_ok=True)
     assert (demo.venv.snapshot(), everything(other)) == (before, untouched)

@@ -13,7 +13,7 @@ from nxpatch.hook.contract import HOOK, check_hook, newly_broken
 from nxpatch.patching.catalogue import Catalogue, bundled_repairs
 from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.definition.sources import PatchFolder, PatchSource
-from nxpatch.patching.guards import patched_syntax_errors, shadowed
+from nxpatch.patching.guards import other_installs, patched_syntax_errors, shadowed
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.plan.relations import in_order
 from nxpatch.patching.store.workspace import Workspace
@@ -55,7 +55,7 @@ def load_patches(
 
 def guard(workspace: Workspace, plan: Plan, ids: Sequence[str]) -> list[Finding]:
     """Refuse a plan that would break the install. Returns the warnings about any other."""
-    refuse(patched_syntax_errors(workspace, plan))
+    refuse([*other_installs(workspace, plan), *patched_syntax_errors(workspace, plan)])
     return [*_guard_hook(workspace, plan, ids), *shadowed(workspace, plan)]
 
 
