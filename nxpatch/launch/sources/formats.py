@@ -113,7 +113,7 @@ def _launches_in_object(document: Table, source: Source) -> list[Launch]:
     if values := table(spec, "values") or table(spec, "source", "helm", "valuesObject"):
         return _format_of(values, source).read(values, source)
     launches = kubernetes.launches_in_object(document, source)
-    if launches or any(kubernetes.Manifest(source).containers(document)):
+    if launches or any(kubernetes.Scope(source).containers(document)):
         return launches
     return other.launches_in_other(spec, source)
 

@@ -13,7 +13,7 @@ from nxpatch.launch.sources.deployments.container import (
     on_instances,
     placed,
 )
-from nxpatch.launch.sources.deployments.kubernetes import Manifest, scheduled
+from nxpatch.launch.sources.deployments.kubernetes import Scope, scheduled
 from nxpatch.launch.sources.documents import Table, items, table, text, typed_value, words
 from nxpatch.launch.sources.source import Source
 
@@ -58,7 +58,7 @@ def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
             replace(container, devices=1, accelerator="neuron"), resources, Table()
         )
     container = on_instances(container, [text(server, "deployment", "instanceType")])
-    spec = Manifest(source).spec(Table(env=server.get("env")), Table())
+    spec = Scope(source).spec(Table(env=server.get("env")), Table())
     spec.container, spec.span = container, (values.line, values.last_line)
     parameters = table(values, "modelParameters")
     spec.line = parameters.line or values.line
@@ -111,4 +111,4 @@ def _stack_model(model: Table, source: Source) -> ContainerSpec:
         or Table(limits=Table({device: text(model, "requestGPU") or "0"})),
     )
     container.line, container.last_line = model.line, model.last_line
-    return Manifest(source).spec(container, model)
+    return Scope(source).spec(container, model)

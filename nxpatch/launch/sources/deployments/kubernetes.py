@@ -32,13 +32,13 @@ def is_kubernetes(document: Table, source: Source) -> bool:
 
 def launches_in_object(document: Table, source: Source) -> list[Launch]:
     kind = text(document, "kind")
-    manifest = Manifest(source, text(document, "metadata", "namespace"))
-    if kind in _RUNTIMES and manifest.is_chosen(document):
+    scope = Scope(source, text(document, "metadata", "namespace"))
+    if kind in _RUNTIMES and scope.is_chosen(document):
         return []
     hosts = count(text(document, "spec", "leaderWorkerTemplate", "size")) or 1
     launches = []
-    for container, pod in manifest.containers(document):
-        spec = manifest.spec(container, pod)
+    for container, pod in scope.containers(document):
+        spec = scope.spec(container, pod)
         spec.container = replace(spec.container, hosts=hosts)
         is_init = any(container is one for one in items(pod, "initContainers"))
         found = launches_in_container(spec, source)
@@ -56,7 +56,7 @@ def is_used(name: str, source: Source) -> bool:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Scope:
     """The file and namespace from which an object refers to others."""
 
     source: Source

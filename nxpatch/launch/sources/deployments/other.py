@@ -17,7 +17,7 @@ from nxpatch.launch.sources.deployments.container import (
     unread_but_for_its_size,
 )
 from nxpatch.launch.sources.deployments.helm import image_of
-from nxpatch.launch.sources.deployments.kubernetes import Manifest, scheduled
+from nxpatch.launch.sources.deployments.kubernetes import Scope, scheduled
 from nxpatch.launch.sources.documents import Table, Text, items, table, text, within, words
 from nxpatch.launch.sources.images import FLAG_VARIABLES, is_optimum
 from nxpatch.launch.sources.source import Source
@@ -93,7 +93,7 @@ def _containers(values: Table, document: Table, source: Source) -> Iterator[Cont
         container["env"] = values.get("env") or table(values, "image").get("env")
         container["args"] = arguments
         container.line, container.last_line = values.line, values.last_line
-        yield Manifest(source).spec(container, Table({**document, **values}))
+        yield Scope(source).spec(container, Table({**document, **values}))
 
 
 def launches_in_texts(document: Table, source: Source) -> list[Launch]:

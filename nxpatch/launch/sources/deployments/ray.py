@@ -15,7 +15,7 @@ from nxpatch.launch.sources.deployments.container import (
     placed,
     unread_but_for_its_size,
 )
-from nxpatch.launch.sources.deployments.kubernetes import Manifest, launches_in_object
+from nxpatch.launch.sources.deployments.kubernetes import Scope, launches_in_object
 from nxpatch.launch.sources.documents import (
     Table,
     Text,
@@ -46,8 +46,8 @@ def launches_in_serve_config(document: Table, source: Source) -> list[Launch]:
 def launches_in_ray(document: Table, source: Source) -> list[Launch]:
     launches = [one for one in launches_in_object(document, source) if not one.unread]
     config, job = (table(document, "spec").get(key) for key in ("serveConfigV2", "entrypoint"))
-    manifest = Manifest(source, text(document, "metadata", "namespace"))
-    specs = [manifest.spec(*one) for one in manifest.containers(document)]
+    scope = Scope(source, text(document, "metadata", "namespace"))
+    specs = [scope.spec(*one) for one in scope.containers(document)]
     specs.sort(key=lambda spec: (bool(spec.container.accelerator), bool(spec.container.devices)))
     neuron = [spec for spec in specs if spec.container.accelerator == "neuron"]
     worker = (neuron or specs or [ContainerSpec(Container())])[-1]
