@@ -17,7 +17,7 @@ from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
 from nxpatch.matrix.releases import load_matrix
 from nxpatch.patching.audit import loose
-from nxpatch.patching.audit.compare import Comparer, Comparison, Difference
+from nxpatch.patching.audit.compare import Comparer, Difference, PackageAudit
 from nxpatch.patching.audit.hidden import hiding_copies
 from nxpatch.patching.audit.known import is_made_by_aws, made_by_hand
 from nxpatch.patching.audit.owners import Owners, installer_of
@@ -85,7 +85,7 @@ def audit(
     ).waiving(ignore)
 
 
-def _coverage(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+def _coverage(comparisons: Sequence[PackageAudit]) -> Iterator[Finding]:
     """What was found whole, and what could not be compared."""
     whole = [one for one in comparisons if not (one.differences or one.skipped or one.unreadable)]
     if whole:
@@ -118,7 +118,7 @@ class _Edits:
     """Describes the files that differ, and collects their diffs and their rows for the JSON."""
 
     def __init__(
-        self, workspace: Workspace, originals: Originals, comparisons: Sequence[Comparison]
+        self, workspace: Workspace, originals: Originals, comparisons: Sequence[PackageAudit]
     ) -> None:
         self._workspace, self._originals = workspace, originals
         self._matrix = load_matrix(())
@@ -163,7 +163,7 @@ class _Edits:
         self.rows.append({**one._asdict(), "kind": one.kind, "known": known})
         return Finding(f"audit.{one.kind}", level, one.path, message, hint, source)
 
-    def _how_to_keep(self, comparison: Comparison) -> str:
+    def _how_to_keep(self, comparison: PackageAudit) -> str:
         install, target = comparison.install, self._workspace.target
         words = ["new", f"{install.name}-edits", "--package", install.name]
         words += flags(original=self._originals.named)

@@ -15,7 +15,7 @@ from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.environment.distributions import normalise
 from nxpatch.environment.live import OFTEN_EDITED
 from nxpatch.files.text import AnyPath
-from nxpatch.patching.audit.compare import Comparer, Comparison, package_files
+from nxpatch.patching.audit.compare import Comparer, PackageAudit, package_files
 from nxpatch.patching.authoring import folder as patch_folder
 from nxpatch.patching.authoring.capture import capture
 from nxpatch.patching.authoring.draft import FolderDraft
@@ -145,7 +145,7 @@ class _NewPatch:
 
     def _compare(
         self, installs: list[Install], originals: Originals, *, given: bool
-    ) -> list[Comparison]:
+    ) -> list[PackageAudit]:
         """Where RECORD does not list the code, originals come before git."""
         comparer = Comparer(self.workspace.installs, self.workspace, not_backups=self.only)
         comparisons = []
@@ -177,7 +177,7 @@ class _NewPatch:
                 hint = "Give a path that starts at the import name, as pkg/module.py does."
                 raise BadInput("usage", "--only", f"{which} has no file or folder {one}.", hint)
 
-    def _note_left_out(self, comparison: Comparison) -> None:
+    def _note_left_out(self, comparison: PackageAudit) -> None:
         name, differences = comparison.install.name, comparison.differences
         self._note_backups([path for path in comparison.backups if is_chosen(path, self.only)])
         if comparison.skipped and not self.packages:

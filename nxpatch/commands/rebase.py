@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import tomli_w
-
 from nxpatch.commands.shared.applying import guard, load_patches
 from nxpatch.commands.shared.changing import flags, refuse
 from nxpatch.commands.shared.edited_base import EditedBase
 from nxpatch.commands.shared.fit import InstalledHashes
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.verdicts import Verdict, all_refusals, plan_patches
-from nxpatch.files.text import AnyPath, read_bytes, read_text
+from nxpatch.files.text import AnyPath, read_text
+from nxpatch.patching.authoring import folder as patch_folder
+from nxpatch.patching.authoring.draft import unused
 from nxpatch.patching.authoring.originals import Originals
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
@@ -31,9 +31,9 @@ from nxpatch.patching.definition.sources import DiffFile, PatchFolder, PatchSour
 from nxpatch.patching.installs import top_level
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.rebase.carry import CarriedPart
-from nxpatch.patching.rebase.folders import WorkCopy, add_variant, create_folder, files_in
 from nxpatch.patching.rebase.merge import marker_lines
-from nxpatch.patching.rebase.variant import ManifestDraft, nearest_baseline, unused
+from nxpatch.patching.rebase.variant import VariantDraft, nearest_baseline
+from nxpatch.patching.rebase.work_copy import WorkCopy
 from nxpatch.patching.store.workspace import Workspace, open_workspace
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, Report, indented
@@ -259,56 +259,43 @@ class _Rebase:
         raise Stop(Finding("patch.outside-package", "error", path, message))
 
     def _finish(self, patch: Patch, parts: list[CarriedPart]) -> Report:
-        old = self._files_of(patch)
+        draft, old = self._as_it_is(patch)
         versions = {one.part.package: self.workspace.version(one.part.package) for one in parts}
-        stem = "on-" + next(iter(versions.values())).partition("+")[0].replace("/", "-")
+        baselines = {}
+        for one in parts:
+            version, pin = versions[one.part.package], functools.partial(self._pin, one.part)
+            draft.admit(one.part, version)
+            pins = one.start.sha256.items() if one.start else ()
+            if one.reworked or any(pin(path) != digest for path, digest in pins):
+                baselines[one.part.package] = draft.add(one, version, pin)
 
         def is_taken(name: str) -> bool:
             """A folder with the very same files is what a killed run left."""
             path = self.folder / name
-            return os.path.lexists(path) and files_in(path) != draft(name)[0].files
+            return os.path.lexists(path) and patch_folder.files_in(path) != draft.files
 
-        @functools.cache
-        def draft(name: str) -> tuple[ManifestDraft, dict[str, str]]:
-            manifest, baselines = ManifestDraft(to_text(old[FILE_NAME])), {}
-            for one in parts:
-                version, pin = versions[one.part.package], functools.partial(self._pin, one.part)
-                manifest.admit(one.part, version)
-                pins = one.start.sha256.items() if one.start else ()
-                if one.reworked or any(pin(path) != digest for path, digest in pins):
-                    baselines[one.part.package] = manifest.add(one, version, pin, name)
-            return manifest, baselines
-
-        name = unused(stem, is_taken)
-        manifest, baselines = draft(name)
-        text = manifest.text.encode()
-        new = {**old, **{f"{name}/{at}": data for at, data in manifest.files.items()}}
-        diff = self._check(new | {FILE_NAME: text}, parts)
+        release = next(iter(versions.values())).partition("+")[0].replace("/", "-")
+        name = unused(f"on-{release}", is_taken)
+        files = old | {f"{name}/{at}": data for at, data in draft.files.items()}
+        files[FILE_NAME] = draft.text(f"{name}/")
+        diff = self._check(files, parts)
         if self._diff:
-            create_folder(self.folder, new | {FILE_NAME: text})
+            patch_folder.create(self.folder, files)
         else:
-            crlf = b"\r\n" in read_bytes(self.folder / FILE_NAME)
-            text = text.replace(b"\n", b"\r\n") if crlf else text
-            add_variant(self.folder, name, manifest.files, text)
-        findings = [*self.notes, *_doubts(parts), self._done(versions, manifest, diff)]
+            patch_folder.add_variant(self.folder, name, draft)
+        findings = [*self.notes, *_doubts(parts), self._done(versions, draft, diff)]
         details = {"folder": str(self.folder), "baselines": baselines, "diff": diff}
         return Report("rebase", findings=findings, details=details, sections=[diff])
 
-    def _files_of(self, patch: Patch) -> dict[str, bytes]:
+    def _as_it_is(self, patch: Patch) -> tuple[VariantDraft, dict[str, bytes]]:
         """patch.toml, and the local files of its changes."""
         if isinstance(self.source, PatchFolder):
             changes = [change for one in self.source.manifest.package for change in one.change]
             local = [one for one in changes if one.source and not is_url(one.source)]
             files = {one.source: self.source.content(one) for one in local}
-            return files | {FILE_NAME: read_text(self.folder / FILE_NAME).encode()}
+            return VariantDraft(read_text(self.folder / FILE_NAME)), files
         name = Path(self.source.name).name
-        text = tomli_w.dumps(
-            {"format": 1, "id": patch.id, "summary": patch.summary, "origin": name}
-        )
-        for part in patch.parts:
-            text += f"\n[[package]]\n{tomli_w.dumps({'name': part.package})}"
-            text += f"\n[[package.change]]\n{tomli_w.dumps({'diff': name})}"
-        return {name: self.source.data, FILE_NAME: text.encode()}
+        return VariantDraft.around_diff(patch, name), {name: self.source.data}
 
     def _check(self, files: Mapping[str, bytes], parts: list[CarriedPart]) -> str:
         """Reads the new folder back, and plans it as `apply` would. Returns its diff."""
@@ -333,12 +320,12 @@ class _Rebase:
         changed = [at for at in merged if hash_of(before[at]) != hash_of(after[at])]
         return "".join(unified_diff(at.path, before[at], after[at]) for at in changed)
 
-    def _done(self, versions: Mapping[str, str], manifest: ManifestDraft, diff: str) -> Finding:
+    def _done(self, versions: Mapping[str, str], draft: VariantDraft, diff: str) -> Finding:
         releases = ", ".join(f"{name} {version}" for name, version in versions.items())
         if not diff:
             message = f"{self.source.id} has nothing left to change in {releases}, and now says so."
             return Finding("rebase.done", "ok", self.source.id, f"{message}\n  {self.folder}")
-        how = "in a variant of its own" if manifest.files else "with no new diff"
+        how = "in a variant of its own" if draft.files else "with no new diff"
         message = (
             f"{self.source.id} now serves {releases} too, {how}. It has not been run there, "
             f"but counts as tested from now on:\n  {self.folder}"

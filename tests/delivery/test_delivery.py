@@ -104,7 +104,7 @@ def test_the_pyz_runs_on_a_bare_python_and_keeps_its_exit_codes(version, dist, t
     assert call(*pyz, "check", "--wrong").returncode == 2
     assert call(*pyz, "check").returncode == 3
     imports = "import sys; sys.path.insert(0, sys.argv[1]); "
-    imports += "import nxpatch.api, png, requests, shtab, tomli_w, tomlkit, unidiff, yaml"
+    imports += "import nxpatch.api, png, requests, shtab, tomlkit, unidiff, yaml"
     assert call(bare.python, "-c", imports, dist / "nxpatch.pyz").stderr == ""
     assert bare.snapshot() == {}
 

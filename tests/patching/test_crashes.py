@@ -224,8 +224,9 @@ def test_a_fault_at_any_point_of_a_rebase(demo, tmp_path, monkeypatch, fault, st
         now = everything(written)
         seen.add(now == new)
         if now != new:
-            # A kill between the two renames leaves files that patch.toml does not name yet.
-            named = {k: v for k, v in now.items() if fault is not kill or not k.startswith("on-")}
+            # A kill leaves files that patch.toml does not name, and the next run clears them.
+            unnamed = ("on-", ".nxpatch-") if fault is kill else ()
+            named = {k: v for k, v in now.items() if not k.startswith(unnamed)}
             assert (named, everything(work)) == (old, settled)
             action()
         assert (everything(written), everything(demo.site)) == (new, site)

@@ -11,7 +11,7 @@ from nxpatch.environment.live import MODULES
 from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.matrix.releases import Matrix, Rule
 from nxpatch.matrix.repair import NEURON_INDEX
-from nxpatch.patching.audit.compare import Comparer, Comparison, Difference
+from nxpatch.patching.audit.compare import Comparer, Difference, PackageAudit
 from nxpatch.patching.audit.walk import CODE_SUFFIXES
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.installs import Install, Installs
@@ -60,8 +60,8 @@ def unexplained_edits(target: Target, matrix: Matrix) -> list[Finding]:
     return findings
 
 
-def _compare_quickly(target: Target) -> list[Comparison]:
-    def compare(installs: Installs, comparer: Comparer) -> list[Comparison]:
+def _compare_quickly(target: Target) -> list[PackageAudit]:
+    def compare(installs: Installs, comparer: Comparer) -> list[PackageAudit]:
         return [comparer.compare(one) for name in (NXDI, PLUGIN) if (one := installs.get(name))]
 
     if not os.path.lexists(Store(target).folder):

@@ -45,7 +45,7 @@ class Difference(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class PackageAudit:
     """What comparing one package found, and what could not be compared."""
 
     install: Install
@@ -72,8 +72,8 @@ class Comparer:
         self._workspace = workspace
         self._layers = layers_by_file(workspace.survey.entries) if workspace else {}
 
-    def compare(self, install: Install) -> Comparison:
-        result = Comparison(install)
+    def compare(self, install: Install) -> PackageAudit:
+        result = PackageAudit(install)
         if installer := system_installer(install):
             result.skipped = f"{installer} installed it, and does not keep RECORD true"
             return result
@@ -93,9 +93,9 @@ class Comparer:
         result.differences.sort(key=lambda one: one.path)
         return result
 
-    def against(self, install: Install, hashes: Mapping[str, str]) -> Comparison:
+    def against(self, install: Install, hashes: Mapping[str, str]) -> PackageAudit:
         """For a package whose RECORD does not list its code: compare with these hashes."""
-        result, patched = Comparison(install), self._patched_paths(install)
+        result, patched = PackageAudit(install), self._patched_paths(install)
         for path in sorted({*hashes, *package_files(install)} - patched):
             if not is_cache(path) and (file := install.locate(path)):
                 self._note(result, path, hashes.get(path), _hash(file))
@@ -125,7 +125,7 @@ class Comparer:
                 if (found := self._workspace.survey.hashes[place]) != last:
                     yield Difference(*place, last, found, over=ids)
 
-    def _compare_rows(self, result: Comparison, record: RecordFile) -> None:
+    def _compare_rows(self, result: PackageAudit, record: RecordFile) -> None:
         install = result.install
         site, patched = install.distribution.site, self._patched_paths(install)
         for path in record:
@@ -157,7 +157,7 @@ class Comparer:
                 return other.name
         return ""
 
-    def _find_added(self, result: Comparison, record: RecordFile) -> None:
+    def _find_added(self, result: PackageAudit, record: RecordFile) -> None:
         install = result.install
         site, patched = install.distribution.site, self._patched_paths(install)
         for path in sorted(package_files(install)):
@@ -169,7 +169,7 @@ class Comparer:
                 except PermissionError:
                     result.unreadable.append(path)
 
-    def _compare_checkout(self, result: Comparison) -> bool:
+    def _compare_checkout(self, result: PackageAudit) -> bool:
         install = result.install
         roots = {top: root for top in sorted(install.top_levels) if (root := install.root(top))}
         edited = {top: checkout.uncommitted(root) for top, root in roots.items()}
@@ -189,7 +189,9 @@ class Comparer:
         result.differences += self._patched(install, shipped)
         return True
 
-    def _note(self, result: Comparison, path: str, expected: str | None, found: str | None) -> None:
+    def _note(
+        self, result: PackageAudit, path: str, expected: str | None, found: str | None
+    ) -> None:
         result.compared += expected is not None
         if expected is None and is_backup(path) and path not in self._not_backups:
             result.backups.append(path)

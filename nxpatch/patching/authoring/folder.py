@@ -6,11 +6,12 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from nxpatch.files.text import read_bytes
 from nxpatch.patching.authoring.draft import FolderDraft
-from nxpatch.patching.content import READABLE, File
+from nxpatch.patching.content import MAX_FILE_BYTES, READABLE, File
 from nxpatch.patching.definition.manifest import FILE_NAME
 from nxpatch.patching.store import disk
 from nxpatch.report.errors import Stop
@@ -20,24 +21,54 @@ _STAGE = ".nxpatch-new"
 
 
 def write(folder: Path, draft: FolderDraft) -> None:
-    is_new = not folder.exists()
+    if not folder.exists():
+        create(folder, {**draft.files, FILE_NAME: draft.text()})
+        return
+    with _writing(folder):
+        _replace(folder, draft)
+
+
+def create(folder: Path, files: Mapping[str, bytes]) -> None:
     stage = folder.with_name(f".nxpatch-{folder.name}")
+    with _writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(stage, ignore_errors=True)  # a killed run's
+        try:
+            _put(stage, files)
+            os.replace(stage, folder)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    with contextlib.suppress(OSError):  # the rename is done
+        disk.sync_folders([folder.parent])
+
+
+def add_variant(folder: Path, name: str, draft: FolderDraft) -> None:
+    """Nothing names the files in `name` until patch.toml is replaced, so that rename decides."""
+    manifest, is_new = folder / FILE_NAME, bool(draft.files) and not (folder / name).exists()
+    old = read_bytes(manifest)
     try:
         if is_new:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(stage, ignore_errors=True)
-            _put(stage, {**draft.files, FILE_NAME: draft.text()})
-            os.replace(stage, folder)
-        else:
-            _replace(folder, draft)
+            create(folder / name, draft.files)
+        with _writing(folder):
+            _put_manifest(folder, draft.text(f"{name}/"))
+    finally:
+        if is_new and read_bytes(manifest) == old:
+            shutil.rmtree(folder / name, ignore_errors=True)
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {str(path.relative_to(folder)): read_bytes(path, MAX_FILE_BYTES) for path in paths}
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         message = f"Writing {folder} failed: {error.strerror or error}."
         id = "write.permission" if isinstance(error, PermissionError) else "write.failed"
         raise Stop(Finding(id, "error", str(folder), message)) from None
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-    with contextlib.suppress(OSError):  # the rename is done
-        disk.sync_folders([folder.parent])
 
 
 def _replace(folder: Path, draft: FolderDraft) -> None:
@@ -48,11 +79,11 @@ def _replace(folder: Path, draft: FolderDraft) -> None:
     except OSError:
         shutil.rmtree(folder / stage, ignore_errors=True)
         raise
-    _put(folder, {FILE_NAME: draft.text(stage)})
+    _put_manifest(folder, draft.text(stage))
     # The patch is whole from here on, and the rest only gives its files their usual names.
     with contextlib.suppress(OSError):
         _put(folder, draft.files)
-        _put(folder, {FILE_NAME: draft.text()})
+        _put_manifest(folder, draft.text())
         for name in draft.dropped:
             if (folder / name).resolve().is_relative_to(folder.resolve()):
                 disk.remove(folder / name)
@@ -72,14 +103,26 @@ def _put(folder: Path, files: Mapping[str, bytes]) -> None:
         if not one.exists():
             disk.make_folder(one)
     for name, data in files.items():
-        path, draft = folder / name, folder / _STAGE
-        like = path if path.exists() else folder
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else READABLE
-        try:
-            disk.remove(draft)
-            disk.create(draft, File(data, mode), like)
-            os.replace(draft, path)
-        finally:
-            with contextlib.suppress(OSError):
-                disk.remove(draft)
+        _put_file(folder / name, data)
     disk.sync_folders(folders)
+
+
+def _put_manifest(folder: Path, text: bytes) -> None:
+    """Keeps its line ends, and a link to it."""
+    path = Path(os.path.realpath(folder / FILE_NAME))
+    has_crlf = path.exists() and b"\r\n" in path.read_bytes()
+    _put_file(path, text.replace(b"\n", b"\r\n") if has_crlf else text)
+    with contextlib.suppress(OSError):  # the rename is done
+        disk.sync_folders([path.parent])
+
+
+def _put_file(path: Path, data: bytes) -> None:
+    draft, is_new = path.with_name(_STAGE), not path.exists()
+    mode = READABLE if is_new else stat.S_IMODE(path.stat().st_mode)
+    try:
+        disk.remove(draft)
+        disk.create(draft, File(data, mode), path.parent if is_new else path)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            disk.remove(draft)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
-import tomlkit
-from tomlkit.items import AoT, InlineTable
-
-from nxpatch.environment.distributions import normalise
 from nxpatch.environment.versions import numbers, satisfies
-from nxpatch.patching.content import File, is_binary, same, to_bytes, unified_diff
-from nxpatch.patching.definition.patch import ABSENT, Baseline, Part
+from nxpatch.patching.authoring.draft import FolderDraft, append, unused
+from nxpatch.patching.authoring.edited import EditedFile
+from nxpatch.patching.content import same
+from nxpatch.patching.definition.patch import ABSENT, Baseline, Part, Patch
 from nxpatch.patching.installs import top_level
 from nxpatch.patching.rebase.carry import CarriedPart
 
@@ -30,32 +28,29 @@ def nearest_baseline(part: Part, matches: Callable[[str, str], bool]) -> Baselin
     )
 
 
-class ManifestDraft:
-    """A patch.toml that is being added to, and the new files that it names."""
+class VariantDraft(FolderDraft):
+    """A patch.toml that gains a release. The new files go in a subfolder of their own."""
 
-    def __init__(self, text: str) -> None:
-        self._document: Any = tomlkit.parse(text.removesuffix("\n") + "\n")
-        self.files: dict[str, bytes] = {}  # by their path in the variant's folder
-
-    @property
-    def text(self) -> str:
-        """tomlkit leaves no blank line above a table that it adds."""
-        text = tomlkit.dumps(self._document)
-        spaced = re.sub(r"(?m)^([^#\n].*\n)(?=\[\[package)", r"\1\n", text)
-        return spaced if tomlkit.parse(spaced) == tomlkit.parse(text) else text
+    @classmethod
+    def around_diff(cls, patch: Patch, name: str) -> VariantDraft:
+        """The patch.toml that does what the bare diff of that name did."""
+        draft = cls("format = 1")
+        draft.describe(id=patch.id, summary=patch.summary, origin=name)
+        for part in patch.parts:
+            table = append(draft._document, "package", {"name": part.package})
+            append(table, "change", {"diff": name})
+        return draft
 
     def admit(self, part: Part, version: str) -> None:
         if satisfies(version, part.versions) is False:
-            self._table(part)["versions"] = _widened(part.versions, version)
+            self._table(part.package)["versions"] = _widened(part.versions, version)
 
-    def add(
-        self, carried: CarriedPart, version: str, pin: Callable[[str], str], folder: str
-    ) -> str:
+    def add(self, carried: CarriedPart, version: str, pin: Callable[[str], str]) -> str:
         """Returns the new baseline's name. `pin` gives the hash of a file in this release."""
-        part, table = carried.part, self._table(carried.part)
+        part, table = carried.part, self._table(carried.part.package)
         start = carried.start or _any_release(part)
         if not part.baselines:
-            _append(table, "baseline", vars(start))
+            append(table, "baseline", vars(start))
         old_names = [one.name for one in part.baselines] or [start.name]
         name = unused(version or "unversioned", old_names.__contains__)
         used = [one for one in table["change"] if start.name in (one.get("only_on") or old_names)]
@@ -66,46 +61,15 @@ class ManifestDraft:
                 change["only_on"] = old_names
             elif stays and change.get("only_on"):
                 change["only_on"].append(name)
-        results = {path: carried.files[path] for path in sorted(remade)}
-        for change in self._changes(carried, results, folder):
-            _append(table, "change", {**change, "only_on": [name]})
+        files = {at: EditedFile(carried.release(at), carried.files[at]) for at in sorted(remade)}
+        self._add_changes(part.package, {at: x for at, x in files.items() if not same(*x)}, name)
         paths = sorted({*start.sha256, *carried.files, *(e.source for e in carried.edits)} - {""})
         pins = {path: pin(path) for path in paths}
-        _append(table, "baseline", {"name": name, "sha256": pins})
+        append(table, "baseline", {"name": name, "sha256": pins})
         return name
 
-    def _table(self, part: Part) -> Any:
-        tables = self._document["package"]
-        return next(one for one in tables if normalise(one["name"]) == part.package)
-
-    def _changes(
-        self, carried: CarriedPart, results: Mapping[str, File | None], folder: str
-    ) -> list[dict[str, Any]]:
-        diffs, changes = [], list[dict[str, Any]]()
-        for path, after in results.items():
-            if same(before := carried.release(path), after):
-                continue
-            if after is None:
-                changes.append({"path": path, "delete": True})
-            elif before and before.mode == after.mode and not any(map(is_binary, (before, after))):
-                diffs.append(unified_diff(path, before, after))
-            else:
-                self.files[path] = after.data
-                mode = {"executable": bool(after.mode & 0o100)}
-                changes.append({"path": path, "file": f"{folder}/{path}", **mode})
-        if diffs:
-            name = f"{carried.part.package}.diff"
-            self.files[name] = to_bytes("".join(diffs))
-            changes.insert(0, {"diff": f"{folder}/{name}"})
-        return changes
-
-
-def unused(name: str, is_taken: Callable[[str], bool]) -> str:
-    found, count = name, 1
-    while is_taken(found):
-        count += 1
-        found = f"{name}-{count}"
-    return found
+    def _names_in_use(self) -> Collection[str]:
+        return self.files
 
 
 def _any_release(part: Part) -> Baseline:
@@ -118,22 +82,6 @@ def _to_remake(carried: CarriedPart, changes: Collection[Any]) -> set[str]:
     by_diffs = Counter(edit.path for edit in carried.edits)
     by_diffs.subtract(str(change["path"]) for change in changes if "path" in change)
     return carried.reworked and carried.reworked | set(+by_diffs)
-
-
-def _append(table: Any, key: str, item: Mapping[str, Any]) -> None:
-    if key not in table:
-        table[key] = tomlkit.array() if isinstance(table, InlineTable) else tomlkit.aot()
-    if isinstance(table[key], AoT):
-        table[key].append(tomlkit.item(dict(item)))
-    else:
-        table[key].append(_inline(item))
-
-
-def _inline(item: Mapping[str, Any]) -> InlineTable:
-    table = tomlkit.inline_table()
-    for key, value in item.items():
-        table[key] = _inline(value) if isinstance(value, dict) else value
-    return table
 
 
 def _widened(versions: str, version: str) -> str:
