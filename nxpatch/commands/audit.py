@@ -9,7 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nxpatch.commands.shared.auditing import how_to_fetch, known_file, serving_stack
+from nxpatch.commands.shared.auditing import (
+    how_to_fetch,
+    how_to_reinstall,
+    known_file,
+    serving_stack,
+)
 from nxpatch.commands.shared.changing import flags
 from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import no_stack_in
@@ -20,7 +25,7 @@ from nxpatch.patching.audit import loose
 from nxpatch.patching.audit.compare import Comparer, Difference, PackageAudit
 from nxpatch.patching.audit.hidden import hiding_copies
 from nxpatch.patching.audit.known import is_made_by_aws, made_by_hand
-from nxpatch.patching.audit.owners import Owners, installer_of
+from nxpatch.patching.audit.owners import Owners, is_managed_by_system
 from nxpatch.patching.authoring.originals import Originals, backup_beside
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import File, read_file, split_lines, unified_diff
@@ -197,19 +202,8 @@ class _Edits:
         if in_checkout:
             folder = next(parent for parent in file.parents if parent.is_dir())
             return shlex.join(["git", "-C", str(folder), "checkout", "HEAD", "--", str(file)])
-        pip = [str(target.python), "-m", "pip", "install", "--force-reinstall"]
-        if installer_of(install) == "uv":
-            pip = [
-                "uv",
-                "pip",
-                "install",
-                "--python",
-                str(target.python),
-                "--reinstall",
-                "--no-cache",
-            ]
         patched = install.name in self._workspace.ledger.stamps
-        return how_to_fetch(install, *pip) + "\nThen apply its patches again." * patched
+        return how_to_reinstall(install, target) + "\nThen apply its patches again." * patched
 
     def _diff(self, install: Install, one: Difference) -> str:
         """Empty where either side cannot be had, or is too large to read through."""
@@ -235,7 +229,7 @@ def _loose_files(target: Target, owners: Owners, all_packages: bool) -> Iterator
     for folder, path in loose.unowned_startup_files(target, owners):
         name = loose.name_of(target, folder, path)
         message = f"{name} is read whenever Python starts, and no package owns it."
-        if loose.is_managed_by_system(folder):
+        if is_managed_by_system(folder):
             message += " The system's package manager may."
             yield Finding("audit.loose", "info", name, message)
             continue
@@ -243,7 +237,7 @@ def _loose_files(target: Target, owners: Owners, all_packages: bool) -> Iterator
         hint += shlex.join(["rm", str(folder / path)])
         yield Finding("audit.loose", "error", name, message, hint)
     for site, name in loose.unowned_modules(target, owners) if all_packages else ():
-        if not loose.is_managed_by_system(site):
+        if not is_managed_by_system(site):
             message = f"{name} can be imported from site-packages, and no package owns it."
             hint = f"To undo it:\n{shlex.join(['rm', '-r', str(site / name)])}"
             yield Finding("audit.unowned", "error", name, message, hint)

@@ -19,7 +19,7 @@ from nxpatch.patching.audit.compare import Comparer, PackageAudit, package_files
 from nxpatch.patching.authoring import folder as patch_folder
 from nxpatch.patching.authoring.capture import capture
 from nxpatch.patching.authoring.draft import FolderDraft
-from nxpatch.patching.authoring.edited import EditedFile, is_chosen, is_under
+from nxpatch.patching.authoring.edited import EditedFile, is_chosen, is_imported, is_under
 from nxpatch.patching.authoring.originals import Originals, write_snapshot
 from nxpatch.patching.authoring.update import PatchUpdate
 from nxpatch.patching.command_line import CommandLine
@@ -65,12 +65,15 @@ def new(
     if isinstance(command, str):
         raise BadInput("usage", "command", "The command is a list of words, not a string.")
     names = [package] if isinstance(package, str) else list(package)
-    sources, chosen = [Path(one) for one in originals], list(only)
+    sources, chosen = [Path(one) for one in originals], [os.path.normpath(one) for one in only]
     words = ["new", id, *flags(package=names, update=update, into=into, summary=summary)]
     words += flags(original=sources, only=chosen)
     script = [os.fspath(word) for word in command]
     run = ChangeRun(CommandLine(target, words, script), progress=progress, ids=[id])
     folder = Path(into or ".", id)
+    if file := next((one for one in (folder, *folder.parents) if one.is_file()), None):
+        message = f"The patch cannot go in {folder}, because {file} is a file."
+        raise BadInput("usage", str(file), message, "Choose another id, or --into.")
     with run.collecting_refusals(), run.workspace() as workspace:
         earlier = PatchUpdate.open(workspace, id, folder) if update else None
         if earlier is None:
@@ -128,9 +131,10 @@ class _NewPatch:
         self._check_only(installs)
         edits: Edits = {}
         with contextlib.closing(Originals(sources)) as originals:
-            problems = []
+            problems, backups = [], list[Place]()
             for comparison in self._compare(installs, originals, given=bool(sources)):
                 self._note_left_out(comparison)
+                backups += (Place(comparison.install.name, path) for path in comparison.backups)
                 lacking = []
                 for one in comparison.differences:
                     if one.beneath or not is_chosen(one.path, self.only):
@@ -140,6 +144,12 @@ class _NewPatch:
                     edits[one.place] = EditedFile(before, now)
                     lacking += [one.path] if data is None and one.expected is not None else []
                 problems += [_no_original(comparison.install, lacking)] if lacking else []
+        edited = {place.path: file.after for place, file in edits.items()}
+        backups = [one for one in backups if is_chosen(one.path, self.only)]
+        for place in backups:
+            if is_imported(place.path, edited):
+                edits[place] = EditedFile(None, workspace.file(place))
+        self._note_backups([one.path for one in backups if one not in edits])
         refuse(problems)
         return edits
 
@@ -179,7 +189,6 @@ class _NewPatch:
 
     def _note_left_out(self, comparison: PackageAudit) -> None:
         name, differences = comparison.install.name, comparison.differences
-        self._note_backups([path for path in comparison.backups if is_chosen(path, self.only)])
         if comparison.skipped and not self.packages:
             message = f"Edits to {name} cannot be seen: {comparison.skipped}."
             self._note("new.not-compared", "skipped", name, message)
@@ -218,7 +227,11 @@ class _NewPatch:
         }
         strays = [f"{path} ({reason})" for path, reason in made.strays.items()]
         if made.ran_installer or (strays and not (names or self.only)):
-            what = "installed a package" if made.ran_installer else "changed other files too"
+            what = (
+                "installed or removed a package"
+                if made.ran_installer
+                else "changed other files too"
+            )
             message = (
                 f"The command {what}, and a patch holds only files in a package's folders. "
                 f"Everything was put back.{indented(strays)}"

@@ -105,6 +105,9 @@ class _Rebase:
         patch = self._load(self.source, self.notes)
         self._lay_required(patch)
         self._refuse_edited(patch)
+        release = ", ".join(f"{x.package} {self.workspace.version(x.package)}" for x in patch.parts)
+        if continuing and self.work.path.exists():
+            self.work.require("release", release)
         verdict = self._verdict(patch)
         if verdict.kind in ("fits", *_UNNEEDED):
             return self._nothing_to_do(patch, verdict)
@@ -112,12 +115,13 @@ class _Rebase:
             refuse(verdict.refusals)
         self._check_folders(continuing)
         parts = [self._carry(part) for part in patch.parts if not self._fits(patch, part)]
-        release = [(at, self._pin(one.part, at)) for one in parts for at in sorted(one.files)]
-        made_from = sha256(patch.encode() + repr(release).encode())
+        pins = [(at, self._pin(one.part, at)) for one in parts for at in sorted(one.files)]
+        made_from = sha256(patch.encode() + repr(pins).encode())
         if continuing:
-            parts = self._resolve(patch, parts, self.work.read(made_from))
+            self.work.require("made_from", made_from)
+            parts = self._resolve(patch, parts)
         elif any(one.conflicts for one in parts):
-            return self._hand_over(parts, made_from)
+            return self._hand_over(parts, release, made_from)
         report = self._finish(patch, parts)
         if continuing:
             self.work.remove()
@@ -211,10 +215,10 @@ class _Rebase:
         beneath = planned.hashes_beneath(layers_by_file(planned.entries).get(place, ()))
         return (beneath[-1] if beneath else hash_of(planned.current(place))) or ABSENT
 
-    def _hand_over(self, parts: list[CarriedPart], made_from: str) -> Report:
+    def _hand_over(self, parts: list[CarriedPart], release: str, made_from: str) -> Report:
         marked = {at: one.files[at] for one in parts for at in sorted(one.conflicts)}
         files = {path: file.data for path, file in marked.items() if file}
-        self.work.write(files, made_from)
+        self.work.write(files, release, made_from)
         findings = []
         for path, data in files.items():
             line = marker_lines(to_text(data), release="=======")[0]
@@ -227,10 +231,9 @@ class _Rebase:
         details = {"work_copy": str(self.work.path), "conflicts": list(files)}
         return Report("rebase", findings=[*_doubts(parts), *findings], details=details)
 
-    def _resolve(
-        self, patch: Patch, parts: list[CarriedPart], files: Mapping[str, bytes]
-    ) -> list[CarriedPart]:
+    def _resolve(self, patch: Patch, parts: list[CarriedPart]) -> list[CarriedPart]:
         """Any file of the work copy counts, since the code may have moved to another."""
+        files = self.work.read({path for one in parts for path in one.conflicts})
         carried = {one.part.package: one for one in parts}
         for one in parts:
             for path in sorted(one.conflicts - set(files)):
@@ -341,6 +344,10 @@ class _Rebase:
         if verdict.refusals:
             message = f"{verdict.refusals[0].message} sync skips it here."
             finding = Finding(f"patch.{verdict.kind}", "info", patch.id, message)
+        if self.work.path.exists():
+            hint = "Its work copy was not used. Once you are done with it:\n"
+            hint += shlex.join(["rm", "-r", str(self.work.path)])
+            finding = replace(finding, hint=hint)
         return Report("rebase", findings=[*self.notes, finding])
 
 

@@ -61,6 +61,11 @@ class Project:
             if isinstance(document.get(key), str):
                 document[key] = [document[key]]
         if isinstance(listed := document.get("patches"), list):
+            if odd := [one for one in listed if not isinstance(one, str | dict)]:
+                message = (
+                    f"{self.name}: each of patches is text in quotes or a table, not {odd[0]}."
+                )
+                raise BadInput("input.invalid", self.name, message)
             items = ({"path": one} if isinstance(one, str) else one for one in listed)
             document["patches"] = [vars(build(ListedPatch, one, self.name)) for one in items]
         elif listed is not None:

@@ -10,6 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from nxpatch import api
+from nxpatch.patching.audit import owners
 from tests.support.cli import clean_env, nxpatch, run
 from tests.support.patching import (
     CORE,
@@ -186,6 +187,17 @@ def test_what_record_cannot_vouch_for_is_skipped_and_not_called_unchanged(demo, 
     report = demo.audit()
     assert only(report, "audit.not-compared").level == "skipped"
     assert "audit.unchanged" not in ids(report)
+
+
+def test_packages_as_debian_lays_them_out_are_no_fault(demo, monkeypatch):
+    monkeypatch.setattr(owners, "_SYSTEM_FOLDERS", [demo.site])
+    demo.core.write_text("# stripped after RECORD was written\n")
+    assert errors(demo.audit()) == {("audit.changed", "demo/core.py")}
+    (demo.site / "demo-1.0.dist-info/INSTALLER").unlink()
+    write(demo.site / "demo.egg-info/PKG-INFO", "Name: demo\nVersion: 1.0\n")
+    write(demo.site / "perf-0.1.egg-info", "Name: perf\nVersion: 0.1\n")
+    write(demo.site / "perf.abi3.so", "")
+    assert ids(demo.audit()) == ["audit.not-compared"] * 2
 
 
 @pytest.mark.parametrize("row", ["demo/core.py,sha256=a,1", '"demo/x', "demo/\0.py,,", ",,"])

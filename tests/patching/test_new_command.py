@@ -34,7 +34,8 @@ SED = "sed -i 's/return 1$/return 100/' demo/core.py"
 OTHER = {"other/__init__.py": "MODELS = []\n"}
 HAVOC = (
     f"{SED}; echo x >> demo/old.py; rm -r demo/sub; mkdir -p demo/a/b; touch demo/a/b/c.py x.pth; "
-    "chmod 600 demo/__init__.py; ln -s core.py demo/link.py; touch ../../../bin/tool"
+    "chmod 600 demo/__init__.py; ln -s core.py demo/link.py; touch ../../../bin/tool; "
+    "echo >> ../../../pyvenv.cfg"
 )
 
 
@@ -97,10 +98,12 @@ def test_a_command_that_is_not_there(demo):
     demo.refused("usage", lambda: demo.new(command="bash x.sh"), code=2)
 
 
-def test_an_installer_is_refused_even_with_a_package_named(demo):
-    script = f"{SED}; mkdir x-1.dist-info; touch x-1.dist-info/RECORD"
+@pytest.mark.parametrize("step", ["mkdir x-1.dist-info; >x-1.dist-info/RECORD", "rm -r other*"])
+def test_an_installer_is_refused_even_with_a_package_named(demo, step):
+    demo.venv.install("other", "2.0", OTHER)
+    script = f"{SED}; {step}"
     finding = demo.refused("new.not-a-patch", lambda: demo.new_from(script, package="demo"))
-    assert "installed a package" in finding.message
+    assert "installed or removed a package" in finding.message
 
 
 def test_what_is_not_chosen_is_put_back_and_named(demo):
@@ -116,6 +119,28 @@ def test_the_scripts_backups_are_left_out_unless_named(demo):
     report = done(demo.new_from(script, only=["demo/core.py", "demo/model_old.py"]))
     assert report.details["files"] == ["demo/core.py", "demo/model_old.py"]
     assert "core.py.bak" in only(report, "new.backups").message
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_module_with_a_backups_name_is_taken_if_the_edits_import_it(demo, by_hand):
+    script = "cd demo; cp core.py core_old.py; mv core.py core_orig.py; "
+    script += "echo 'from .core_orig import *' > core.py"
+    if by_hand:
+        subprocess.run(["sh", "-ec", script], cwd=demo.site, check=True)
+    report = done(demo.new() if by_hand else demo.new_from(script))
+    assert report.details["files"] == ["demo/core.py", "demo/core_orig.py"]
+    assert only(report, "new.backups").message.split()[-1] == "demo/core_old.py"
+    assert demo.venv.run("import demo.core as c; print(c.step_3())").stdout == "3\n"
+
+
+def test_only_takes_a_path_as_a_shell_completes_it(demo):
+    assert done(demo.new_from(SED, only=["./demo/"])).details["files"] == ["demo/core.py"]
+
+
+@pytest.mark.parametrize("file", ["work", "work/mine"])
+def test_a_file_in_the_place_of_the_folder(demo, tmp_path, file):
+    write(tmp_path / file, "")
+    assert "is a file" in demo.refused("usage", lambda: demo.new_from(SED), code=2).message
 
 
 def test_earlier_edits_stay_and_are_not_taken(demo):

@@ -95,3 +95,11 @@ def test_refusals_leave_the_folder_as_it_was(demo, mine):
     demo.refused("new.outdated", lambda: demo.new_from(sed(2, 200), update=True))
     done(demo.revert("mine"))
     demo.refused("new.not-applied", lambda: demo.new_from(sed(2, 200), update=True))
+
+
+def test_patch_toml_keeps_its_line_ends(demo, mine):
+    manifest = demo.work / "mine/patch.toml"
+    manifest.write_bytes(manifest.read_bytes().replace(b"\n", b"\r\n"))
+    done(demo.new_from("touch demo/more.py", update=True))
+    assert b"demo/more.py" in manifest.read_bytes()
+    assert b"\n" not in manifest.read_bytes().replace(b"\r\n", b"")

@@ -15,6 +15,7 @@ from tests.support.patching import (
     core_diff,
     done,
     everything,
+    ids,
     only,
     sha256,
     states,
@@ -121,3 +122,26 @@ def test_a_file_whose_owner_could_not_be_kept_is_refused(demo, unprivileged):
     path = demo.diff_file(WIDE)
     finding = demo.refused("write.permission", lambda: unprivileged(lambda: demo.apply(path)))
     assert "owner" in finding.message
+
+
+@needs_root
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir demo/m; touch demo/m/x.py demo/y.py; chmod -R a-w demo",
+        "sed -i s/1/2/ demo/core.py; chmod 0 demo/core.py demo/sub",
+        "chmod u+w demo/sub; rm -r demo/sub",
+    ],
+)
+def test_a_command_that_shuts_its_own_user_out_is_undone(demo, unprivileged, monkeypatch, script):
+    monkeypatch.setattr(Target, "locate", lambda *_: {})
+    demo.work.mkdir(exist_ok=True)
+    (demo.site / "demo/sub").chmod(0o555)
+    for path in (demo.work, demo.site, *demo.site.rglob("*")):
+        os.chown(path, NOBODY, NOBODY)
+
+    def action():
+        before = everything(demo.site)
+        return ids(demo.new_from(f"{script}; false")), everything(demo.site) == before
+
+    assert unprivileged(action) == (["new.command-failed"], True)

@@ -231,3 +231,29 @@ def test_a_hunk_with_two_likely_places_is_a_conflict():
     assert merge_hunks(changed, file.edit.hunks) == (changed.replace("= 1", "= 2"), True)
     assert not merge_hunks(changed + "\n" + changed, file.edit.hunks).clean
     assert not merge_hunks(FILES["demo/old.py"], file.edit.hunks).clean
+
+
+def test_continuing_on_the_old_release_is_no_pass(demo, folder):
+    demo.upgrade(returning(5, 55))
+    carry(demo, folder)
+    demo.upgrade(CORE, "1.0")
+    assert ids(carry(demo, folder, continue_=True)) == ["rebase.stale"]
+    assert "fix.rebase" in only(carry(demo, folder), "rebase.unchanged").hint
+
+
+def test_a_conflict_in_a_file_with_a_backups_name_is_settled_too(demo):
+    path = "demo/core_old.py"
+    folder = diff_folder(demo.work, "fix", diff(path, CORE, returning(5, 500)))
+    demo.venv.install("demo", "1.0", FILES | {path: returning(5, 55)})
+    carry(demo, folder)
+    write(demo.work / "fix.rebase" / path, returning(5, 5500))
+    done(carry(demo, folder, continue_=True))
+    done(demo.apply(folder))
+    assert (demo.site / path).read_text() == returning(5, 5500)
+
+
+def test_a_file_that_record_has_no_hash_for_is_not_called_edited(demo, folder):
+    demo.upgrade(RENAMED)
+    record = demo.site / "demo-2.0.dist-info/RECORD"
+    record.write_text(re.sub(r",.*", ",,", record.read_text()))
+    assert "rebase.done" in ids(done(carry(demo, folder)))

@@ -93,7 +93,7 @@ def test_an_edit_on_top_of_a_patch_is_overwritten_only_by_force(demo):
         ("format = 1\npatches = 'fix.diff'\n", "input.invalid", "should be a list"),
         ("format = 1\n[patches]\n", "input.invalid", "should be a list"),
         ("format = 1\npatches = ['']\n", "input.invalid", "needs an id"),
-        ("format = 1\npatches = [3]\n", "input.invalid", "table"),
+        ("format = 1\npatches = [3]\n", "input.invalid", "in quotes or a table, not 3"),
         ("format = 1\npatches = ['fix']\n", "patch.unknown", "'fix'"),
         ("format = 1\npatches = ['qwen3vl-bach']\n", "patch.unknown", "qwen3vl-batch?"),
         ("format = 1\npatches = ['http://127.0.0.1:9/x.diff']\n", "input.invalid", "sha256 ="),
@@ -289,3 +289,11 @@ def test_lint_waives_what_the_file_ignores(venv, tmp_path, monkeypatch, capsys):
     assert before
     write(tmp_path / "nxpatch.toml", tomli_w.dumps({"format": 1, "ignore": before}))
     assert errors() == []
+
+
+def test_the_way_back_from_an_edited_base_is_uvs_where_uv_installed(demo):
+    folder = diff_folder(demo.work, "fix", core_diff(1, 100), package=PINNED)
+    write(demo.site / "demo-1.0.dist-info/INSTALLER", "uv")
+    demo.core.write_text(returning(9, 9000))
+    hint = demo.refused("patch.untested", lambda: demo.apply(folder)).hint
+    assert hint.splitlines()[-1].startswith("uv pip install")

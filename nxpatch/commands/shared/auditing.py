@@ -12,6 +12,7 @@ from nxpatch.environment.stack import NXDI, PLUGIN
 from nxpatch.matrix.releases import Matrix, Rule
 from nxpatch.matrix.repair import NEURON_INDEX
 from nxpatch.patching.audit.compare import Comparer, Difference, PackageAudit
+from nxpatch.patching.audit.owners import installer_of
 from nxpatch.patching.audit.walk import CODE_SUFFIXES
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.installs import Install, Installs
@@ -92,3 +93,12 @@ def how_to_fetch(install: Install, *pip_command: str) -> str:
         return shlex.join([*pip_command, *_pip_words(install)])
     source = install.distribution.url or "the wheel or the checkout that it came from"
     return f"Get {install.name} {install.version} again from {source}."
+
+
+def how_to_reinstall(install: Install, target: Target) -> str:
+    """uv's venvs have no pip, and an edit in place is in uv's cache too."""
+    python = str(target.python)
+    if installer_of(install) == "uv":
+        uv = ["uv", "pip", "install", "--python", python]
+        return how_to_fetch(install, *uv, "--reinstall", "--no-cache")
+    return how_to_fetch(install, python, "-m", "pip", "install", "--force-reinstall")

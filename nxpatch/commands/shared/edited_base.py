@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import functools
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from nxpatch.commands.shared.auditing import how_to_fetch
+from nxpatch.commands.shared.auditing import how_to_reinstall
 from nxpatch.environment.distributions import normalise
 from nxpatch.patching.audit.compare import Difference
 from nxpatch.patching.authoring.originals import Originals
@@ -30,15 +31,20 @@ class EditedBase:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._layers = layers_by_file(workspace.survey.entries)
-        self._records: dict[str, RecordFile | None] = {}
+        self._record = functools.cache(self._read_record)
 
     def is_stock(self, place: Place) -> bool:
         """False also where no RECORD can tell."""
-        return self._record(place.package) is not None and not self.is_edited(place)
+        return self._matches_record(place) is True
 
     def is_edited(self, place: Place) -> bool:
+        return self._matches_record(place) is False
+
+    def _matches_record(self, place: Place) -> bool | None:
         record = self._record(place.package)
-        return record is not None and record.sha256(place.path) != self._hash(place)
+        if record is None or (place.path in record and record.sha256(place.path) is None):
+            return None
+        return record.sha256(place.path) == self._hash(place)
 
     def explained(self, patch: Patch, refusals: Sequence[Finding]) -> list[Finding]:
         """The refusals, with the edits that caused them and the way back. Empty if none did."""
@@ -97,8 +103,7 @@ class EditedBase:
         record, workspace = self._record(place.package), self._workspace
         if record is not None and place.path not in record and place not in self._layers:
             return f"Or remove the file:\n{shlex.join(['rm', str(workspace.path(place))])}"
-        pip = [str(workspace.target.python), "-m", "pip", "install", "--force-reinstall"]
-        command = how_to_fetch(workspace.installs.require(place.package), *pip)
+        command = how_to_reinstall(workspace.installs.require(place.package), workspace.target)
         return f"Or restore the file, which drops the edit:\n{command}"
 
     def _hash(self, place: Place) -> str | None:
@@ -111,14 +116,6 @@ class EditedBase:
         digest = self._hash(place)
         return File(self._workspace.saved(digest)) if digest else None
 
-    def _record(self, package: str) -> RecordFile | None:
-        """nxpatch keeps RECORD true to the patched files, and the installer's in its store."""
-        workspace = self._workspace
-        if package not in self._records:
-            stamp = workspace.ledger.stamps.get(package)
-            if stamp and stamp.record and package not in workspace.survey.reinstalled:
-                self._records[package] = RecordFile(workspace.saved(stamp.record))
-            else:
-                install = workspace.installs.get(package)
-                self._records[package] = install.record if install else None
-        return self._records[package]
+    def _read_record(self, package: str) -> RecordFile | None:
+        install = self._workspace.installs.get(package)
+        return self._workspace.saved_record(package) or (install.record if install else None)

@@ -77,7 +77,8 @@ class Comparer:
         if installer := system_installer(install):
             result.skipped = f"{installer} installed it, and does not keep RECORD true"
             return result
-        record = self._shipped_record(install)
+        saved = self._workspace.saved_record(install.name) if self._workspace else None
+        record = saved or installer_record(install)
         if record:
             self._compare_rows(result, record)
         if install.editable:
@@ -101,15 +102,6 @@ class Comparer:
                 self._note(result, path, hashes.get(path), _hash(file))
         result.differences += self._patched(install, {})
         return result
-
-    def _shipped_record(self, install: Install) -> RecordFile | None:
-        """RECORD without the rows that nxpatch wrote."""
-        workspace = self._workspace
-        if workspace and install.name not in workspace.survey.reinstalled:
-            stamp = workspace.ledger.stamps.get(install.name)
-            if stamp and stamp.record:
-                return RecordFile(workspace.saved(stamp.record))
-        return installer_record(install)
 
     def _patched_paths(self, install: Install) -> set[str]:
         return {place.path for place in self._layers if place.package == install.name}

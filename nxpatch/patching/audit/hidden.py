@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nxpatch.environment.interpreter import Target
-from nxpatch.patching.audit.owners import Owners
+from nxpatch.patching.audit.owners import Owners, system_installer
 from nxpatch.patching.installs import Install, own_sites
 
 
@@ -31,7 +31,8 @@ def hiding_copies(
         if hidden := [one for one in others if one.site.resolve() in own]:
             beside = first.site.resolve() == hidden[0].site.resolve()
             stale = hidden[0] if first == install.distribution else first
-            yield HidingCopy(install.name, (stale if beside else first).metadata, beside)
+            if not (beside and system_installer(install)):
+                yield HidingCopy(install.name, (stale if beside else first).metadata, beside)
             continue
         for module in modules[install.name]:
             found = located[module]
@@ -52,6 +53,13 @@ def _modules(install: Install) -> list[str]:
 
 def _hides(install: Install, found: Path, owners: Owners) -> bool:
     if (root := install.root(found.name)) and root.resolve() == found.resolve():
+        return False
+    # Without RECORD, a module's file may have any suffix.
+    if (
+        install.record is None
+        and not install.editable
+        and found.parent == install.distribution.site
+    ):
         return False
     # The standard library comes before its backports.
     if (found.parent / "os.py").exists():

@@ -36,11 +36,6 @@ def name_of(target: Target, folder: Path, path: str) -> str:
     return path if folder in own_sites(target) else str(folder / path)
 
 
-def is_managed_by_system(folder: Path) -> bool:
-    """Whether apt or dnf fills the folder. Their packages list no files where Python can see."""
-    return folder.is_relative_to("/usr/lib") or folder.is_relative_to("/usr/lib64")
-
-
 def unowned_startup_files(target: Target, owners: Owners) -> Iterator[tuple[Path, str]]:
     for folder, path in startup_files(target):
         if not _is_from_a_tool(folder, path) and not owners.is_claimed(folder, path):

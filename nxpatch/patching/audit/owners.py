@@ -13,6 +13,7 @@ from nxpatch.patching.record import RecordFile
 
 # They change files after RECORD is written, as when conda relocates a library.
 _SYSTEM_INSTALLERS = {"conda", "debian", "dpkg", "rpm"}
+_SYSTEM_FOLDERS = ("/usr/lib", "/usr/lib64")
 _FIRST_NAME = re.compile(rb'\n"?([^/,"\r\n]+)')
 
 
@@ -23,7 +24,15 @@ def installer_of(install: Install) -> str:
 def system_installer(install: Install) -> str:
     """The system's package manager that installed it. Empty for pip, uv and their like."""
     name = installer_of(install)
+    # Debian strips the libraries that RECORD lists, and names no installer.
+    if not name and is_managed_by_system(install.distribution.site):
+        return "the system's package manager"
     return name if name.lower() in _SYSTEM_INSTALLERS else ""
+
+
+def is_managed_by_system(folder: Path) -> bool:
+    """Whether apt or dnf fills the folder. Their packages list no files where Python can see."""
+    return any(map(folder.is_relative_to, _SYSTEM_FOLDERS))
 
 
 def installer_record(install: Install) -> RecordFile | None:

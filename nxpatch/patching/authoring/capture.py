@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nxpatch.patching.audit.owners import Owners
 from nxpatch.patching.audit.walk import is_backup, is_cache
-from nxpatch.patching.authoring.edited import EditedFile
+from nxpatch.patching.authoring.edited import EditedFile, is_imported
 from nxpatch.patching.content import File, Place, read_file, same
 from nxpatch.patching.definition.sources import MAX_EDITS
 from nxpatch.patching.installs import Install, own_sites
@@ -51,8 +51,9 @@ def capture(
         for top in install.top_levels
         if (root := install.root(top))
     }
-    scripts = [prefix / "bin"] if (prefix / "pyvenv.cfg").is_file() else []
-    roots = {os.path.realpath(one): one for one in [*also, *scripts, *checkouts, *sites[::-1]]}
+    config = prefix / "pyvenv.cfg"
+    venv = [prefix / "bin", config] if config.is_file() else []
+    roots = {os.path.realpath(one): one for one in [*also, *venv, *checkouts, *sites[::-1]]}
     inside = tuple(f"{os.path.realpath(site)}/" for site in sites)
     outer = [root for real, root in roots.items() if not real.startswith(inside)]
     try:
@@ -106,6 +107,7 @@ def _sort(
 ) -> Capture:
     result, owners = Capture(), Owners(workspace.installs)
     sites = own_sites(workspace.target)
+    code = {str(path): file for path, file in changed.items() if isinstance(file, File)}
     for path, after in changed.items():
         site = next((one for one in sites if path.is_relative_to(one)), None)
         name = str(path.relative_to(site)) if site else str(path)
@@ -113,10 +115,11 @@ def _sort(
         for root, (install, top) in checkouts.items():
             if path.is_relative_to(root):
                 owner, name = install, str(top / path.relative_to(root))
-        result.ran_installer |= name.endswith(".dist-info/RECORD") and not os.path.lexists(path)
+        is_new = not os.path.lexists(path)
+        result.ran_installer |= name.endswith(".dist-info/RECORD") and (is_new or after is None)
         if is_cache(name):
             continue
-        if is_backup(name) and name not in named and not os.path.lexists(path):
+        if is_new and is_backup(name) and name not in named and not is_imported(name, code):
             result.backups.append(name)
         elif isinstance(after, str):
             result.strays[name] = after

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nxpatch.patching.audit.walk import is_backup, is_cache
-from nxpatch.patching.content import File
+from nxpatch.patching.audit.walk import is_backup
+from nxpatch.patching.content import File, to_text
 
 
 class EditedFile(NamedTuple):
@@ -24,6 +25,11 @@ def is_chosen(path: str, only: Sequence[str]) -> bool:
     return not only or any(is_under(path, one) for one in only)
 
 
-def is_candidate(path: str, only: Sequence[str]) -> bool:
-    """Whether an added file may be part of a patch: no bytecode, backup or editor's file is."""
-    return is_chosen(path, only) and not is_cache(path) and not is_backup(path)
+def is_imported(backup: str, edited: Mapping[str, File | None]) -> bool:
+    """Whether an edited file names that module, as a wrapper does that moved `x` to `x_orig`."""
+    module = re.fullmatch(r"(?:.*/)?(\w+)\.py", backup)
+    return module is not None and any(
+        re.search(rf"\b{module[1]}\b", to_text(file.data))
+        for path, file in edited.items()
+        if file and not is_backup(path.rpartition("/")[2])
+    )

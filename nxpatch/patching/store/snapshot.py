@@ -92,6 +92,7 @@ class Snapshot:
 
     def put_back(self, spared: Collection[str] = ()) -> list[Path]:
         """May be cut short and run again. Returns the files of which it had no copy."""
+        self._regain_access(spared)
         touched = [path for path in self._touched() if path not in spared]
         touched = [path for path in touched if path != str(self._store.folder)]
         sources = [Path(path) for path in touched if self._differs(path)]
@@ -106,6 +107,10 @@ class Snapshot:
         for bytecode in disk.bytecode_of(sources):
             if str(bytecode) not in self._saved:
                 disk.remove(bytecode)
+        # Folders get their modes last, since one may have been read-only.
+        for path in reversed(touched):
+            if path in self._saved and stat.S_ISDIR(self._saved[path].mode):
+                _restore_status(path, self._saved[path])
         disk.sync_folders(Path(path).parent for path in touched)
         discard(self._store)
         return lost
@@ -122,6 +127,16 @@ class Snapshot:
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(path, copy)
         self.put_back(spared)
+
+    def _regain_access(self, spared: Collection[str]) -> None:
+        """The command may have shut its own user out, as `cp -r` from a read-only source does."""
+        for path in self._paths() if os.geteuid() != 0 else ():
+            for one in (path, f"{path}/__pycache__") if path not in spared else ():
+                with contextlib.suppress(OSError):
+                    mode = os.lstat(one).st_mode
+                    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+                    if mode & needed != needed:
+                        os.chmod(one, stat.S_IMODE(mode) | needed)
 
     def _save(self) -> None:
         discard(self._store)
@@ -237,10 +252,12 @@ class Snapshot:
             now = None
         if stat.S_ISREG(old.mode):
             return self._restore_file(path, old, now)
+        if stat.S_ISDIR(old.mode):
+            if now is None:
+                os.mkdir(path)
+            return True
         if now is None and old.link:
             os.symlink(old.link, path)
-        elif now is None and stat.S_ISDIR(old.mode):
-            os.mkdir(path)
         elif now is None:
             return False
         _restore_status(path, old)

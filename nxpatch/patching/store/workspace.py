@@ -15,6 +15,7 @@ from nxpatch.patching.definition.patch import Patch
 from nxpatch.patching.installs import Installs
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
+from nxpatch.patching.record import RecordFile
 from nxpatch.patching.store import snapshot
 from nxpatch.patching.store.ledger import Store
 from nxpatch.patching.store.permissions import check_folders
@@ -68,6 +69,13 @@ class Workspace:
 
     def saved(self, digest: str) -> bytes:
         return self.store.read_object(digest)
+
+    def saved_record(self, package: str) -> RecordFile | None:
+        """A patched package's RECORD as its installer left it, without nxpatch's rows."""
+        stamp = self.ledger.stamps.get(package)
+        if stamp and stamp.record and package not in self.survey.reinstalled:
+            return RecordFile(self.saved(stamp.record))
+        return None
 
     def is_as_shipped(self, place: Place) -> bool:
         record = self.installs.require(place.package).record
