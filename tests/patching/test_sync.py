@@ -297,3 +297,17 @@ def test_the_way_back_from_an_edited_base_is_uvs_where_uv_installed(demo):
     demo.core.write_text(returning(9, 9000))
     hint = demo.refused("patch.untested", lambda: demo.apply(folder)).hint
     assert hint.splitlines()[-1].startswith("uv pip install")
+
+
+@pytest.mark.parametrize("twin", ["good", "bad"])
+def test_similar_code_is_not_taken_for_the_place_that_a_new_patch_changes(demo, twin):
+    def core(last):
+        body = "def {}():\n    a = 1\n    b = 2\n    c = 3\n    x = {}\n    d = {}\n\n\n"
+        return body.format("one", twin, 4) + body.format("two", "bad", last) + "# end\n"
+
+    demo.upgrade(core(4), "1.0")
+    done(demo.new_from("sed -i '/def two/,$s/bad/good/' demo/core.py"))
+    done(demo.revert("mine"))
+    demo.upgrade(core(44))
+    demo.listing("mine")
+    assert demo.sync(dry_run=True).details["verdicts"] == {"mine": "conflict"}
