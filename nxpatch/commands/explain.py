@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from nxpatch.commands.shared.reporting import name_target, reporting
 from nxpatch.files.text import AnyPath, display_name, not_text, opened
@@ -34,7 +35,8 @@ def explain(
     if result.blank:
         hint = "vLLM logs to both streams, so save its output with `> vllm.log 2>&1`."
         raise BadInput("input.empty", name, f"{name} is empty.", hint)
-    findings = _waived(result, ignore)
+    file = "" if log == "-" else name
+    findings = [replace(finding, file=file) for finding in _waived(result, ignore)]
     if not any(finding.level == "error" for finding in findings):
         findings.insert(0, _no_cause(name))
     if result.versions:

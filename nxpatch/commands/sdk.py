@@ -176,7 +176,8 @@ def _dropped_instances(matrix: Matrix, old: Release, new: Release) -> Iterator[F
     for instance in map(find_instance, ("inf2", "trn1", "trn2", "trn3")):
         if not stock.on_instance(matrix, old, instance):
             for reason in stock.on_instance(matrix, new, instance)[:1]:
-                yield Finding(reason.id, "warning", instance.name, reason.message, reason.hint)
+                message = f"{instance.name} is no longer supported. {reason.message}"
+                yield Finding(reason.id, "warning", instance.name, message, reason.hint)
 
 
 def _patches_for(release: Release) -> list[PatchFolder]:

@@ -82,7 +82,7 @@ def _all_empty(sources: Iterable[Path], *, if_none: bool = False) -> bool:
 def _has_content(source: Path) -> bool:
     """An image may keep a module's bytecode in the place of its source."""
     if os.path.exists(source):
-        return os.path.getsize(source) > 0
+        return os.path.getsize(source) > len("\r\n")  # `echo >` leaves a line end
     return os.path.exists(f"{source}c")
 
 

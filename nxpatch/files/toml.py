@@ -51,10 +51,11 @@ def read_versioned_toml(path: AnyPath, newest_format: int) -> tuple[int, dict[st
 def check_format(number: object, name: str, newest: int) -> None:
     if type(number) is not int or number < 1:
         message = f"{name} has no format number."
+        meant = 1 if number == "1" else newest
         if number is not None:
             shown = excerpt(repr(number), 40)
             message = f"The format of {name} is {shown}, and must be a whole number without quotes."
-        raise BadInput("input.invalid", name, message, f"Put `format = {newest}` at its top.")
+        raise BadInput("input.invalid", name, message, f"Put `format = {meant}` at its top.")
     if number > newest:
         message = f"{name} has format {number}, and this nxpatch reads up to {newest}."
         raise BadInput("input.newer-format", name, message, "Upgrade nxpatch.")

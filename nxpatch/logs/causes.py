@@ -52,7 +52,9 @@ def _unexplained(root: RootError) -> Finding:
         hint = "If a package was installed or changed since it last worked:\nnxpatch check"
     message += _quote(root.number, excerpt(root.line, _LONGEST_QUOTE))
     subject = root.package or "exception"
-    return Finding("log.exception", "warning", subject, message, hint, "the log itself")
+    return Finding(
+        "log.exception", "warning", subject, message, hint, "the log itself", line=root.number
+    )
 
 
 def _quote(number: int, line: str) -> str:
@@ -77,6 +79,7 @@ def _explain(
             lead + fill(cause.message) + quote,
             fill(cause.hint),
             cause.source or hit.signature.source,
+            line=hit.number,
         )
         quote = ""
 

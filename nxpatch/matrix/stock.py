@@ -26,7 +26,7 @@ def find_release(matrix: Matrix, name: str) -> Release:
         message = f"SDK {name} is newer than the matrix, which ends at {newest}."
         raise CannotTell("sdk.newer", "sdk", message, "Upgrade nxpatch, or give --matrix a file.")
     known = [release.sdk for release in reversed(matrix.releases)]
-    near = difflib.get_close_matches(name, known, n=1)
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.81)
     message = f"The matrix has no SDK {name!r}." + (f" Did you mean {near[0]}?" if near else "")
     raise BadInput("sdk.not-found", "sdk", message, "nxpatch sdk")
 

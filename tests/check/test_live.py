@@ -77,7 +77,9 @@ def test_a_package_whose_code_is_gone_is_an_error(venv):
 
 
 @pytest.mark.parametrize("record", ["kept", "gone"])
-@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("")])
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda path: path.write_text(""), lambda path: path.write_text("\n")]
+)
 def test_an_nxdi_whose_source_is_all_deleted_or_emptied_is_an_error(venv, harm, record):
     install_standin(install_stack(venv, without=[NXDI]), torch=False)
     if record == "gone":

@@ -47,6 +47,7 @@ def test_two_releases_give_what_changes_and_what_would_break():
         ("warning", "nxdi.unsupported-instance", "inf2"),
         ("warning", "nxdi.unsupported-instance", "trn1"),
     }
+    assert len({finding.message for finding in report.findings}) == len(report.findings)
     assert ("warning", "driver.too-old", DRIVER) in complaints(sdk("2.28.1", "2.30.0"))
     assert ("warning", "sdk.dropped", NXDI) in complaints(sdk("2.31.1", "2.32.0"))
     (flags,) = [f for f in sdk("2.26.1", "2.28.1").findings if f.id == "sdk.dropped-flags"]
@@ -102,3 +103,8 @@ def test_pip_takes_the_stock_stack_and_refuses_a_package_from_another_sdk(tmp_pa
     for stray in ({NXDI: "0.9.17334+ced6ae4e"}, {"torch-neuronx": "2.8.0.2.11.19912+e48cd891"}):
         refused = install(stray)
         assert (refused.returncode, "(constraint)" in refused.stdout) == (1, True)
+
+
+def test_only_a_near_version_is_suggested():
+    assert "Did you mean 2.27.1?" in sdk("2.27.9").findings[0].message
+    assert "Did you mean" not in sdk("2.10").findings[0].message

@@ -39,6 +39,11 @@ def errors(report):
     return [finding.subject for finding in report.findings if finding.level == "error"]
 
 
+def test_an_annotation_points_at_the_line_of_the_log(log):
+    path = log(START + FAILURE)
+    assert f"::error file={path},line=5," in run("explain", path, "--format", "github").stdout
+
+
 def test_the_first_cause_comes_with_its_line_a_step_and_a_source():
     result = nxpatch("explain", "-", stdin=START + FAILURE)
     first = result.document["findings"][0]

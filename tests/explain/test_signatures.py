@@ -1,5 +1,8 @@
 """Every signature has a line on which it fires and one on which it does not."""
 
+import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ from nxpatch.files.toml import read_toml
 from nxpatch.logs.causes import findings_for
 from nxpatch.logs.scan import scan
 from nxpatch.logs.signatures import PLACEHOLDER, Phrase, load_signatures
+from nxpatch.patching.catalogue import bundled_patches
 
 SIGNATURES = load_signatures()
 EXAMPLES = {
@@ -46,6 +50,25 @@ def test_each_phrase_fires_and_fills_the_placeholders(signature):
 
 def test_a_cause_has_a_next_step():
     assert [one.id for one in SIGNATURES if one.kind == "cause" and not one.hint] == []
+
+
+def test_each_command_in_a_hint_is_valid_shell():
+    lines = {line for one in SIGNATURES for cause in one.causes for line in cause.hint.splitlines()}
+    commands = sorted(line for line in lines if not line.endswith((".", ":")))
+    subprocess.run(["sh", "-n"], input="\n".join(commands), text=True, check=True)
+    programs = {"df", "export", "ls", "neuronx-cc", "nxpatch", "pip", "sudo", "unset"}
+    assert [line for line in commands if shlex.split(line)[0] not in programs] == []
+
+
+def test_a_patch_whose_fault_ends_in_a_traceback_is_named():
+    hints = [cause.hint for one in SIGNATURES for cause in one.causes]
+    named = {hint.rpartition("nxpatch apply ")[2] for hint in hints}
+    crashing = {
+        patch.id
+        for patch in bundled_patches()
+        if re.search(r"Error|engine ends|ends the engine|not (start|load)", patch.manifest.symptom)
+    }
+    assert len(crashing) > 15 and crashing - named == set()
 
 
 @pytest.mark.parametrize("text", ["", "137", "{x} failed", "a ... b ... c", "a {x} {x}", "a" * 201])

@@ -206,3 +206,9 @@ def test_a_mistake_in_toml_is_named(text, said, tmp_path):
     (tmp_path / "own.toml").write_text(text)
     report = api.check(listing=LISTING, matrix=[tmp_path / "own.toml"])
     assert (report.exit_code, said in report.findings[0].message) == (2, True), report
+
+
+def test_a_quoted_format_is_not_told_to_become_a_later_one(tmp_path):
+    (tmp_path / "m.toml").write_text('format = "1"')
+    result = nxpatch("sdk", "--matrix", tmp_path / "m.toml")
+    assert "`format = 1`" in result.only("input.invalid")["hint"]
