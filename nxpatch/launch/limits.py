@@ -9,7 +9,7 @@ MAX_DEPTH = 50
 MAX_EXPANDED = 16 << 20
 
 
-class Refused(Exception):
+class RefusedText(Exception):
     """Input that is not read. The message follows the name of its file."""
 
     id = "input.invalid"
@@ -19,14 +19,14 @@ class Refused(Exception):
         self.line = line
 
 
-class InvalidText(Refused):
+class InvalidText(RefusedText):
     """Text that its own format does not allow."""
 
     def __init__(self, format: str, problem: str, line: int = 0) -> None:
         super().__init__(f"is not valid {format}: {problem.rstrip('.')}", line)
 
 
-class OverLimit(Refused):
+class OverLimit(RefusedText):
     """Input that is larger than any in real use."""
 
     id = "input.too-large"

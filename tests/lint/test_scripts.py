@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nxpatch.launch.limits import Refused
+from nxpatch.launch.limits import RefusedText
 from nxpatch.launch.sources.shell.script import launches_in_script
 from tests.support.decorations import DECORATIONS
 from tests.support.launches import SOUND, blamed, corrected, ids, lint_text
@@ -191,7 +191,7 @@ PIECES = [*"'\"`$(){}[]<>|&;#\\=\n ", "vllm serve ", "A", "<<E", "\nE\n", "if ",
 def test_any_text_is_read_or_refused(pieces):
     try:
         launches = launches_in_script("".join(pieces), {})
-    except Refused:
+    except RefusedText:
         return
     assert all(word.count("\0") % 2 == 0 for launch in launches for word in launch.arguments)
 

@@ -15,7 +15,7 @@ from nxpatch.environment.stack import NXDI, PLUGIN, Host, Stack
 from nxpatch.environment.versions import numbers
 from nxpatch.files.text import AnyPath
 from nxpatch.launch.judge import LaunchVerdict, judge
-from nxpatch.launch.limits import Refused
+from nxpatch.launch.limits import RefusedText
 from nxpatch.launch.model import Launch
 from nxpatch.launch.places import placed
 from nxpatch.launch.rules.host import ServingHost
@@ -135,7 +135,7 @@ def _judged(found: FoundLaunches, hosts: _Hosts) -> Iterator[JudgedLaunch]:
         host, versions = hosts.of(launch)
         try:
             verdict = judge(launch, versions, hosts.book, host)
-        except (Refused, RecursionError) as error:
+        except (RefusedText, RecursionError) as error:
             found.findings.append(refusal(error, launch.file, launch.line))
         except BadInput as error:
             found.findings += [placed(one, launch, ()) for one in error.findings]

@@ -21,16 +21,16 @@ class Text(str):
     by_line = False  # its lines are those of the file, as in a `|` block
 
 
-class Table(dict[str, Any]):
-    """A mapping."""
+class DocumentMapping(dict[str, Any]):
+    """A mapping of a YAML or JSON document, with the lines that it spans."""
 
     line = last_line = 0
 
 
-def table(value: Any, *keys: str) -> Table:
+def table(value: Any, *keys: str) -> DocumentMapping:
     """The mapping under those keys; empty where there is something else, or nothing."""
     found = _under(value, keys)
-    return found if isinstance(found, Table) else Table()
+    return found if isinstance(found, DocumentMapping) else DocumentMapping()
 
 
 def items(value: Any, *keys: str) -> list[Any]:
@@ -145,8 +145,8 @@ class _Builder:
         value.line = line + (event.style in ("|", ">"))
         return value
 
-    def mapping(self, line: int, depth: int) -> Table | str:
-        found, is_template = Table(), False
+    def mapping(self, line: int, depth: int) -> DocumentMapping | str:
+        found, is_template = DocumentMapping(), False
         for event in self.until("MappingEndEvent"):
             key = self.value(event, depth + 1)
             value = self.value(next(self.events), depth + 1)
@@ -165,9 +165,9 @@ def parse_json(source: str) -> Any:
     decoder: Any = json.JSONDecoder()
     parse_object, parse_string = decoder.parse_object, decoder.parse_string
 
-    def located_object(start: tuple[str, int], *rest: Any) -> tuple[Table, int]:
+    def located_object(start: tuple[str, int], *rest: Any) -> tuple[DocumentMapping, int]:
         value, end = parse_object(start, *rest)
-        found = Table({key.replace("\0", ""): inner for key, inner in value.items()})
+        found = DocumentMapping({key.replace("\0", ""): inner for key, inner in value.items()})
         found.line, found.last_line = (
             bisect.bisect_left(newlines, at) + 1 for at in (start[1], end)
         )

@@ -19,7 +19,7 @@ from nxpatch.launch.sources.deployments import (
     other,
     ray,
 )
-from nxpatch.launch.sources.documents import Table, table, text
+from nxpatch.launch.sources.documents import DocumentMapping, table, text
 from nxpatch.launch.sources.python import notebook, program
 from nxpatch.launch.sources.shell.script import launches_in_script
 from nxpatch.launch.sources.source import Source
@@ -47,12 +47,12 @@ class FileFormat:
 class DocumentFormat:
     """One kind of YAML or JSON document that can hold launches."""
 
-    recognises: Callable[[Table, Source], bool]
-    read: Callable[[Table, Source], list[Launch]]
+    recognises: Callable[[DocumentMapping, Source], bool]
+    read: Callable[[DocumentMapping, Source], list[Launch]]
 
 
 def read_source(source: Source) -> list[Launch]:
-    """Raises Refused."""
+    """Raises RefusedText."""
     return next(one for one in FILE_FORMATS if one.recognises(source)).read(source)
 
 
@@ -60,7 +60,7 @@ def is_known(source: Source) -> bool:
     """Whether a file in which no launch was found can be trusted to have none."""
     format = next(one for one in FILE_FORMATS if one.recognises(source))
     if format.read is _launches_in_documents:
-        tables = [one for one in source.documents if isinstance(one, Table)]
+        tables = [one for one in source.documents if isinstance(one, DocumentMapping)]
         return all(_format_of(one, source) is not DOCUMENT_FORMATS[-1] for one in tables) and bool(
             tables
         )
@@ -86,7 +86,7 @@ def _has_shell_launch(text: str) -> bool:
 
 def _launches_in_documents(source: Source) -> list[Launch]:
     try:
-        documents = [one for one in source.documents if isinstance(one, Table)]
+        documents = [one for one in source.documents if isinstance(one, DocumentMapping)]
     except InvalidText:
         if not _TEMPLATE.search(source.text):
             raise
@@ -94,18 +94,18 @@ def _launches_in_documents(source: Source) -> list[Launch]:
     return [launch for one in documents for launch in _format_of(one, source).read(one, source)]
 
 
-def _format_of(document: Table, source: Source) -> DocumentFormat:
+def _format_of(document: DocumentMapping, source: Source) -> DocumentFormat:
     return next(one for one in DOCUMENT_FORMATS if one.recognises(document, source))
 
 
-def _launches_in_config_map(document: Table, source: Source) -> list[Launch]:
+def _launches_in_config_map(document: DocumentMapping, source: Source) -> list[Launch]:
     """A script that a container mounts is read there."""
     launches = other.launches_in_texts(document, source)
     is_used = launches and kubernetes.is_used(text(document, "metadata", "name"), source)
     return [] if is_used else launches
 
 
-def _launches_in_object(document: Table, source: Source) -> list[Launch]:
+def _launches_in_object(document: DocumentMapping, source: Source) -> list[Launch]:
     """A kind that holds no containers may hold a chart's values, or a command of its own."""
     if text(document, "kind") == "CustomResourceDefinition":
         return []

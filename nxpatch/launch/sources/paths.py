@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from nxpatch.files.lines import undecorated_text
 from nxpatch.files.text import AnyPath, display_name, read_text
-from nxpatch.launch.limits import MAX_BYTES, MAX_NOTEBOOK_BYTES, MAX_WORDS, OverLimit, Refused
+from nxpatch.launch.limits import MAX_BYTES, MAX_NOTEBOOK_BYTES, MAX_WORDS, OverLimit, RefusedText
 from nxpatch.launch.model import Launch
 from nxpatch.launch.sources.formats import UNREAD_SUFFIXES, is_documents, is_known, read_source
 from nxpatch.launch.sources.python.notebook import is_notebook
@@ -48,9 +48,9 @@ def inherited_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(_INHERITED)}
 
 
-def refusal(error: Refused | RecursionError, file: str, line: int = 0) -> Finding:
+def refusal(error: RefusedText | RecursionError, file: str, line: int = 0) -> Finding:
     """`file` is empty for a command."""
-    error = error if isinstance(error, Refused) else OverLimit("nesting")
+    error = error if isinstance(error, RefusedText) else OverLimit("nesting")
     name = file or "The command"
     return Finding(error.id, "error", name, f"{name} {error}.", file=file, line=error.line or line)
 
@@ -58,7 +58,7 @@ def refusal(error: Refused | RecursionError, file: str, line: int = 0) -> Findin
 def launches_in_command(command: Sequence[str], inherited: Mapping[str, str]) -> FoundLaunches:
     try:
         launches = _within_limits(launches_in_arguments(command, inherited))
-    except (Refused, RecursionError) as error:
+    except (RefusedText, RecursionError) as error:
         return FoundLaunches(findings=[refusal(error, "")])
     return FoundLaunches(launches, [] if launches else [_no_launch("The command")])
 
@@ -147,7 +147,7 @@ class _Reader:
             launches = _within_limits(read_source(source))
             if not launches and not folder:
                 self.empty.append(_no_launch(source.name, source.name, is_known(source)))
-        except (Refused, RecursionError) as error:
+        except (RefusedText, RecursionError) as error:
             if for_neuron and (not folder or "vllm" in source.text.lower()):
                 self.found.findings.append(refusal(error, source.name))
             return

@@ -13,9 +13,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nxpatch.files.text import read_text
-from nxpatch.launch.limits import MAX_BYTES, Budget, Refused
+from nxpatch.launch.limits import MAX_BYTES, Budget, RefusedText
 from nxpatch.launch.model import Launch, unread_launch
-from nxpatch.launch.sources.documents import Table, items, parse_json, parse_yaml, text, words
+from nxpatch.launch.sources.documents import (
+    DocumentMapping,
+    items,
+    parse_json,
+    parse_yaml,
+    text,
+    words,
+)
 from nxpatch.launch.words import shown, with_fences
 from nxpatch.report.errors import BadInput
 
@@ -33,15 +40,15 @@ class Inputs:
     manifests: list[Source] = field(default_factory=list)  # those that others may refer to
 
     @functools.cached_property
-    def objects(self) -> dict[tuple[str, str], dict[str, list[Table]]]:
+    def objects(self) -> dict[tuple[str, str], dict[str, list[DocumentMapping]]]:
         """Kubernetes objects by kind and name, then by file, by folder, and under "" all."""
-        found: dict[tuple[str, str], dict[str, list[Table]]] = {}
+        found: dict[tuple[str, str], dict[str, list[DocumentMapping]]] = {}
         for source in self.manifests:
             try:
                 documents = [
                     one for held in source.documents for one in (held, *_generated(held, source))
                 ]
-            except (Refused, RecursionError):
+            except (RefusedText, RecursionError):
                 continue  # it is reported when its own turn comes
             for document in documents:
                 key = text(document, "kind"), text(document, "metadata", "name")
@@ -84,7 +91,7 @@ class Source:
         inner.inside = True
         try:
             return self.inputs.read(inner)
-        except Refused as error:
+        except RefusedText as error:
             return [unread_launch(f"{name or 'its text'} {error}", error.line)]
 
     def beside(self, path: str) -> str | None:
@@ -121,7 +128,7 @@ class Source:
         return {to: found for to, found in texts.items() if found is not None}
 
 
-def _generated(document: Any, source: Source) -> Iterator[Table]:
+def _generated(document: Any, source: Source) -> Iterator[DocumentMapping]:
     """The ConfigMaps of a kustomization, each where all that goes into it is here."""
     for entry in items(document, "configMapGenerator"):
         data: dict[str, str | None] = {}
@@ -133,8 +140,10 @@ def _generated(document: Any, source: Source) -> Iterator[Table]:
         for name, _, value in (one.partition("=") for one in words(entry, "literals")):
             data[name] = value.strip("\"'")
         if None not in data.values():
-            yield Table(
-                kind="ConfigMap", metadata=Table(name=text(entry, "name")), data=Table(data)
+            yield DocumentMapping(
+                kind="ConfigMap",
+                metadata=DocumentMapping(name=text(entry, "name")),
+                data=DocumentMapping(data),
             )
 
 

@@ -9,16 +9,16 @@ from typing import Any
 
 from nxpatch.files.lines import undecorated_text
 from nxpatch.files.text import read_text
-from nxpatch.launch.limits import MAX_BYTES, MAX_WORDS, InvalidText, OverLimit, Refused
+from nxpatch.launch.limits import MAX_BYTES, MAX_WORDS, InvalidText, OverLimit, RefusedText
 from nxpatch.launch.model import Launch
-from nxpatch.launch.sources.documents import Table, invalid_yaml, parse_yaml, typed_value
+from nxpatch.launch.sources.documents import DocumentMapping, invalid_yaml, parse_yaml, typed_value
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import Unknown, fenced, not_read, shown, unknown_in
 
 _OF_CHARTS = {"image", "resources", "env", "service", "command", "args"}
 
 
-def is_vllm_config(document: Table, source: Source) -> bool:
+def is_vllm_config(document: DocumentMapping, source: Source) -> bool:
     """At least half of its keys are flags, and none is of the kind that Helm values have."""
     if any(key in _OF_CHARTS or key != key.lower() for key in document):
         return False
@@ -26,7 +26,7 @@ def is_vllm_config(document: Table, source: Source) -> bool:
     return 0 < len(document) <= 2 * len(flags) and len(source.documents) == 1
 
 
-def launches_in_config(document: Table, source: Source) -> list[Launch]:
+def launches_in_config(document: DocumentMapping, source: Source) -> list[Launch]:
     launch = Launch(
         "serve", ["vllm", "serve"], [], dict(source.variables), config=source.name or "-"
     )
@@ -53,7 +53,7 @@ def read_config(launch: Launch) -> Mapping[str, Any] | Unknown | None:
     text = _config_text(launch, named)
     try:
         return text if isinstance(text, Unknown) else _parse_config(shown(text))
-    except Refused as error:
+    except RefusedText as error:
         place = f", at line {error.line}," if error.line else ""
         error.args, error.line = (f"names {shown(named)}, which{place} {error}",), 0
         raise
@@ -96,7 +96,7 @@ def _parse_config(text: str) -> Mapping[str, Any]:
     except yaml.YAMLError as error:
         raise invalid_yaml(error) from None
     if not isinstance(config, dict):
-        raise Refused("is not a vLLM config, which has lines such as `max-num-seqs: 4`")
+        raise RefusedText("is not a vLLM config, which has lines such as `max-num-seqs: 4`")
     if len(config) > MAX_WORDS:
         raise OverLimit(f"{MAX_WORDS} keys")
     return config

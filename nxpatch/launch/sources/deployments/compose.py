@@ -13,26 +13,26 @@ from nxpatch.launch.model import Container, Launch
 from nxpatch.launch.sources.command import with_devices
 from nxpatch.launch.sources.deployments.container import ContainerSpec, launches_in_container
 from nxpatch.launch.sources.deployments.dockerfile import built_image
-from nxpatch.launch.sources.documents import Table, items, table, text, words
+from nxpatch.launch.sources.documents import DocumentMapping, items, table, text, words
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import FENCE, fenced, not_read, shown
 
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?+])((?:[^{}]|\{[^{}]*\}){0,2000}))?\})")
 
 
-def is_compose(document: Table, source: Source) -> bool:
+def is_compose(document: DocumentMapping, source: Source) -> bool:
     keys = {key for service in table(document, "services").values() for key in table(service)}
     return bool(keys & {"image", "build", "command", "extends", "environment"})
 
 
-def launches_in_compose(document: Table, source: Source) -> list[Launch]:
+def launches_in_compose(document: DocumentMapping, source: Source) -> list[Launch]:
     project = _Project(source, table(document, "services"))
     specs = [project.spec(name) for name in project.services]
     return [launch for spec in specs for launch in launches_in_container(spec, source)]
 
 
 class _Project:
-    def __init__(self, source: Source, services: Table) -> None:
+    def __init__(self, source: Source, services: DocumentMapping) -> None:
         self.source, self.services = source, services
         self.variables = source.variables_in(".env") or {}
 
@@ -64,7 +64,7 @@ class _Project:
         except ValueError as error:
             raise InvalidText("Compose", str(error).lower(), getattr(value, "line", 0)) from None
 
-    def service(self, name: str, depth: int = 0) -> Table:
+    def service(self, name: str, depth: int = 0) -> DocumentMapping:
         """The service, over any in this file that it extends."""
         own = table(self.services, name)
         parent = text(own, "extends") or text(own, "extends", "service")
@@ -72,8 +72,8 @@ class _Project:
             return own
         base = self.service(parent, depth + 1)
         self.source.budget.spend(100 * len(base))
-        merged = Table({**base, **own, "extends": base.get("extends")})
-        merged["environment"] = Table(
+        merged = DocumentMapping({**base, **own, "extends": base.get("extends")})
+        merged["environment"] = DocumentMapping(
             _as_table(base.get("environment")) | _as_table(own.get("environment"))
         )
         for key in ("devices", "volumes"):
@@ -109,7 +109,7 @@ class _Project:
         self.mount(spec, service)
         return spec
 
-    def built(self, service: Table) -> ContainerSpec | None:
+    def built(self, service: DocumentMapping) -> ContainerSpec | None:
         context = text(service, "build") or text(service, "build", "context") or "."
         path = os.path.join(context, text(service, "build", "dockerfile") or "Dockerfile")
         found = self.source.beside(path) if "build" in service else None
@@ -122,7 +122,7 @@ class _Project:
         except InvalidText:
             return None
 
-    def mount(self, spec: ContainerSpec, service: Table) -> None:
+    def mount(self, spec: ContainerSpec, service: DocumentMapping) -> None:
         read_only, sees_all = {}, text(service, "privileged") == "true"
         for entry in items(service, "volumes"):
             long = f"{text(entry, 'source')}:{text(entry, 'target')}:"

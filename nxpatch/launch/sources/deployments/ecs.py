@@ -14,19 +14,19 @@ from nxpatch.launch.sources.deployments.container import (
     launches_in_container,
     on_instances,
 )
-from nxpatch.launch.sources.documents import Table, items, table, text, within, words
+from nxpatch.launch.sources.documents import DocumentMapping, items, table, text, within, words
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, with_fences
 
 _OF_A_DEFINITION = {"linuxParameters", "resourceRequirements", "essential", "entryPoint"}
 
 
-def is_task_definition(document: Table, source: Source) -> bool:
+def is_task_definition(document: DocumentMapping, source: Source) -> bool:
     may_hold = "ontainerDefinitions" in source.text or _OF_A_DEFINITION & document.keys()
     return bool(may_hold and _tasks(document))
 
 
-def launches_in_task_definition(document: Table, source: Source) -> list[Launch]:
+def launches_in_task_definition(document: DocumentMapping, source: Source) -> list[Launch]:
     return [
         launch
         for task in _tasks(document)
@@ -35,23 +35,23 @@ def launches_in_task_definition(document: Table, source: Source) -> list[Launch]
     ]
 
 
-def _tasks(document: Table) -> list[Table]:
+def _tasks(document: DocumentMapping) -> list[DocumentMapping]:
     if _OF_A_DEFINITION & document.keys():  # one of a bare list, as Terraform takes them
-        return [Table(containerDefinitions=[document])]
+        return [DocumentMapping(containerDefinitions=[document])]
     keys = {"containerDefinitions", "ContainerDefinitions"}
     return [_as_api(one) for one in within(document) if keys & table(one).keys()]
 
 
 def _as_api(value: Any) -> Any:
     """CloudFormation starts each key with a capital."""
-    if not isinstance(value, Table):
+    if not isinstance(value, DocumentMapping):
         return [_as_api(one) for one in value] if isinstance(value, list) else value
-    found = Table({key[:1].lower() + key[1:]: _as_api(one) for key, one in value.items()})
+    found = DocumentMapping({key[:1].lower() + key[1:]: _as_api(one) for key, one in value.items()})
     found.line, found.last_line = value.line, value.last_line
     return found
 
 
-def _spec(definition: Table, task: Table) -> ContainerSpec:
+def _spec(definition: DocumentMapping, task: DocumentMapping) -> ContainerSpec:
     variables = {}
     for one in [*items(definition, "environment"), *items(definition, "secrets")]:
         name, is_plain = text(one, "name"), isinstance(table(one).get("value"), str | int)

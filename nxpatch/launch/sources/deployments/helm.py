@@ -14,7 +14,7 @@ from nxpatch.launch.sources.deployments.container import (
     placed,
 )
 from nxpatch.launch.sources.deployments.kubernetes import Scope, scheduled
-from nxpatch.launch.sources.documents import Table, items, table, text, typed_value, words
+from nxpatch.launch.sources.documents import DocumentMapping, items, table, text, typed_value, words
 from nxpatch.launch.sources.source import Source
 
 _STACK_VALUES = ("maxModelLen", "dtype", "tensorParallelSize", "maxNumSeqs", "gpuMemoryUtilization")
@@ -28,7 +28,7 @@ _OF_RAY = {
 }
 
 
-def image_of(values: Table) -> str:
+def image_of(values: DocumentMapping) -> str:
     image = table(values, "image") or values
     parts = [text(image, key) for key in ("registry", "repository") if text(image, key)]
     return text(values, "image") or "/".join(parts) + f":{text(image, 'tag')}" * bool(parts)
@@ -38,13 +38,13 @@ def _flag(key: str) -> str:
     return "--" + re.sub(r"(?<=[a-z\d])(?=[A-Z])|_", "-", key).lower()
 
 
-def is_ai_on_eks(values: Table, source: Source) -> bool:
+def is_ai_on_eks(values: DocumentMapping, source: Source) -> bool:
     """inference-charts in awslabs/ai-on-eks-charts."""
     inference = table(values, "inference")
     return "modelParameters" in values or bool({"framework", "modelServer"} & inference.keys())
 
 
-def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
+def launches_in_ai_on_eks(values: DocumentMapping, source: Source) -> list[Launch]:
     server, framework = (
         table(values, "inference", "modelServer"),
         text(values, "inference", "framework"),
@@ -55,10 +55,10 @@ def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
     container = Container(image_of(server), accelerator="other")
     if text(values, "inference", "accelerator") == "neuron":
         container = scheduled(
-            replace(container, devices=1, accelerator="neuron"), resources, Table()
+            replace(container, devices=1, accelerator="neuron"), resources, DocumentMapping()
         )
     container = on_instances(container, [text(server, "deployment", "instanceType")])
-    spec = Scope(source).spec(Table(env=server.get("env")), Table())
+    spec = Scope(source).spec(DocumentMapping(env=server.get("env")), DocumentMapping())
     spec.container, spec.span = container, (values.line, values.last_line)
     parameters = table(values, "modelParameters")
     spec.line = parameters.line or values.line
@@ -79,18 +79,18 @@ def launches_in_ai_on_eks(values: Table, source: Source) -> list[Launch]:
     return launches_in_container(spec, source)
 
 
-def is_production_stack(values: Table, source: Source) -> bool:
+def is_production_stack(values: DocumentMapping, source: Source) -> bool:
     """vllm-project/production-stack."""
     return "servingEngineSpec" in values
 
 
-def launches_in_production_stack(values: Table, source: Source) -> list[Launch]:
+def launches_in_production_stack(values: DocumentMapping, source: Source) -> list[Launch]:
     models = map(table, items(values, "servingEngineSpec", "modelSpec"))
     specs = [_stack_model(one, source) for one in models if text(one, "enabled") != "false"]
     return [launch for spec in specs for launch in launches_in_container(spec, source)]
 
 
-def _stack_model(model: Table, source: Source) -> ContainerSpec:
+def _stack_model(model: DocumentMapping, source: Source) -> ContainerSpec:
     config = table(model, "vllmConfig")
     arguments = [text(model, "modelURL")]
     arguments += ["--enable-auto-tool-choice"] * (text(model, "enableTool") == "true")
@@ -102,13 +102,13 @@ def _stack_model(model: Table, source: Source) -> ContainerSpec:
         one for key in _STACK_VALUES if key in config for one in (_flag(key), text(config, key))
     ]
     device = text(model, "requestGPUType") or "nvidia.com/gpu"
-    container = Table(
+    container = DocumentMapping(
         image=image_of(model),
         command=["vllm", "serve"],
         args=arguments + words(config, "extraArgs"),
         env=model.get("env"),
         resources=model.get("resources")
-        or Table(limits=Table({device: text(model, "requestGPU") or "0"})),
+        or DocumentMapping(limits=DocumentMapping({device: text(model, "requestGPU") or "0"})),
     )
     container.line, container.last_line = model.line, model.last_line
     return Scope(source).spec(container, model)

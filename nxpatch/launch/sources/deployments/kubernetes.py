@@ -15,7 +15,7 @@ from nxpatch.launch.sources.deployments.container import (
     launches_in_container,
     on_instances,
 )
-from nxpatch.launch.sources.documents import Table, items, table, text, within, words
+from nxpatch.launch.sources.documents import DocumentMapping, items, table, text, within, words
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, shown, with_fences
 from nxpatch.report.model import Finding
@@ -26,11 +26,11 @@ _OF_A_POD = {"initContainers", "containers", "container", "model"}
 _RUNTIMES = ("ServingRuntime", "ClusterServingRuntime")
 
 
-def is_kubernetes(document: Table, source: Source) -> bool:
+def is_kubernetes(document: DocumentMapping, source: Source) -> bool:
     return "apiVersion" in document and "kind" in document
 
 
-def launches_in_object(document: Table, source: Source) -> list[Launch]:
+def launches_in_object(document: DocumentMapping, source: Source) -> list[Launch]:
     kind = text(document, "kind")
     scope = Scope(source, text(document, "metadata", "namespace"))
     if kind in _RUNTIMES and scope.is_chosen(document):
@@ -62,7 +62,7 @@ class Scope:
     source: Source
     namespace: str = ""
 
-    def find(self, kind: str, name: str) -> Table | None:
+    def find(self, kind: str, name: str) -> DocumentMapping | None:
         """The nearest object of that name, unless several are as near and differ."""
         source = self.source
         places = source.inputs.objects.get((kind, name), {})
@@ -87,27 +87,29 @@ class Scope:
         self.source.budget.spend(10 * len(values))
         return {key: fenced(f"${key}") if secret else text(one) for key, one in values.items()}
 
-    def containers(self, document: Table) -> Iterator[tuple[Table, Table]]:
+    def containers(
+        self, document: DocumentMapping
+    ) -> Iterator[tuple[DocumentMapping, DocumentMapping]]:
         """Each container, with its pod."""
-        tables = (one for one in within(document) if isinstance(one, Table))
+        tables = (one for one in within(document) if isinstance(one, DocumentMapping))
         for pod in (one for one in tables if not _OF_A_POD.isdisjoint(one)):
             listed = [
                 *items(pod, "initContainers"),
                 *items(pod, "containers"),
                 pod.get("container"),
             ]
-            yield from ((one, pod) for one in listed if isinstance(one, Table))
+            yield from ((one, pod) for one in listed if isinstance(one, DocumentMapping))
             if "modelFormat" in table(pod, "model") or "runtime" in table(pod, "model"):
                 yield self._with_runtime(pod["model"], pod)
 
-    def _objects(self) -> list[Table]:
+    def _objects(self) -> list[DocumentMapping]:
         """Those in this file, and then the others."""
         named = (places[""] for places in self.source.inputs.objects.values())
         found = [*map(table, self.source.documents), *(one for same in named for one in same)]
         self.source.budget.spend(len(found))
         return found
 
-    def _runtime_of(self, model: Table) -> Table | None:
+    def _runtime_of(self, model: DocumentMapping) -> DocumentMapping | None:
         """The one that a predictor names, or else the first that takes its format."""
         if name := text(model, "runtime"):
             return next(filter(None, (self.find(kind, name) for kind in _RUNTIMES)), None)
@@ -117,16 +119,20 @@ class Scope:
                 return one
         return None
 
-    def is_chosen(self, runtime: Table) -> bool:
+    def is_chosen(self, runtime: DocumentMapping) -> bool:
         """Whether a predictor in the input runs on this runtime, and so is judged with it."""
         models = filter(None, (table(one, "spec", "predictor", "model") for one in self._objects()))
         return any(self._runtime_of(model) == runtime for model in models)
 
-    def _with_runtime(self, model: Table, predictor: Table) -> tuple[Table, Table]:
+    def _with_runtime(
+        self, model: DocumentMapping, predictor: DocumentMapping
+    ) -> tuple[DocumentMapping, DocumentMapping]:
         """KServe adds a predictor's arguments and variables to those of its runtime."""
         runtime = table(self._runtime_of(model), "spec")
         base = table(next(iter(items(runtime, "containers")), None))
-        merged = Table({"name": text(model, "runtime") or text(model, "modelFormat", "name")})
+        merged = DocumentMapping(
+            {"name": text(model, "runtime") or text(model, "modelFormat", "name")}
+        )
         merged.update({**base, **model})
         for key in ("args", "env", "volumeMounts"):
             merged[key] = items(base, key) + items(model, key)
@@ -135,12 +141,12 @@ class Scope:
         if not runtime and "vllm" in f"{merged['name']} {model.get('modelFormat')}".lower():
             merged["command"] = ["vllm", "serve", fenced("its model"), fenced("its runtime")]
         if runtime and not text(model, "storageUri").startswith("oci:") and "storageUri" in model:
-            mount = Table(mountPath="/mnt/models", readOnly="true")
+            mount = DocumentMapping(mountPath="/mnt/models", readOnly="true")
             merged["volumeMounts"] = [mount, *merged["volumeMounts"]]
         merged.line, merged.last_line = model.line, model.last_line
-        return merged, Table({**runtime, **predictor})
+        return merged, DocumentMapping({**runtime, **predictor})
 
-    def spec(self, container: Table, pod: Table) -> ContainerSpec:
+    def spec(self, container: DocumentMapping, pod: DocumentMapping) -> ContainerSpec:
         mounts = [table(one) for one in items(container, "volumeMounts")]
         read_only = {text(one, "mountPath"): text(one, "readOnly") == "true" for one in mounts}
         described = Container(text(container, "image"), read_only=read_only)
@@ -158,7 +164,7 @@ class Scope:
                 spec.files |= self._mounted(mount, table(one, "configMap"))
         return spec
 
-    def _set_variables(self, spec: ContainerSpec, container: Table) -> None:
+    def _set_variables(self, spec: ContainerSpec, container: DocumentMapping) -> None:
         variables = spec.variables
         for entry in items(container, "envFrom"):
             reference = table(entry, "configMapRef") or table(entry, "secretRef")
@@ -192,7 +198,7 @@ class Scope:
 
         return _REFERENCE.sub(value_of, word)
 
-    def _mounted(self, mount: Table, config_map: Table) -> dict[str, str]:
+    def _mounted(self, mount: DocumentMapping, config_map: DocumentMapping) -> dict[str, str]:
         data = (self.data(config_map) if config_map else None) or {}
         if chosen := items(config_map, "items"):
             data = {text(one, "path"): data.get(text(one, "key"), "") for one in chosen if data}
@@ -207,7 +213,7 @@ def _secret_not_read(name: str) -> Finding:
     return Finding("launch.not-checked", "skipped", "environment", message, not_understood=True)
 
 
-def scheduled(container: Container, resources: Table, pod: Table) -> Container:
+def scheduled(container: Container, resources: DocumentMapping, pod: DocumentMapping) -> Container:
     """The container with the devices that it requests, on the nodes that its pod selects."""
     asked = {**table(resources, "requests"), **table(resources, "limits")}
     asked = {key: text(one) for key, one in asked.items() if text(one) != "0"}

@@ -18,7 +18,15 @@ from nxpatch.launch.sources.deployments.container import (
 )
 from nxpatch.launch.sources.deployments.helm import image_of
 from nxpatch.launch.sources.deployments.kubernetes import Scope, scheduled
-from nxpatch.launch.sources.documents import Table, Text, items, table, text, within, words
+from nxpatch.launch.sources.documents import (
+    DocumentMapping,
+    Text,
+    items,
+    table,
+    text,
+    within,
+    words,
+)
 from nxpatch.launch.sources.images import FLAG_VARIABLES, is_optimum
 from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import fenced, not_read, with_fences
@@ -29,8 +37,8 @@ _RESOURCE = re.compile(r"aws.amazon.com/neuron\w*|nvidia.com/gpu")
 _PROSE = ("description", "Description", "name", "summary", "title", "help", "annotations")
 
 
-def launches_in_other(document: Table, source: Source) -> list[Launch]:
-    tables = [one for one in within(document) if isinstance(one, Table)]
+def launches_in_other(document: DocumentMapping, source: Source) -> list[Launch]:
+    tables = [one for one in within(document) if isinstance(one, DocumentMapping)]
     specs = (spec for one in tables for spec in _containers(one, document, source))
     launches = [launch for spec in specs for launch in launches_in_container(spec, source)]
     launches = launches or launches_in_texts(document, source)
@@ -52,24 +60,26 @@ def launches_in_other(document: Table, source: Source) -> list[Launch]:
     return [placed(launch, spec) for launch in unread_but_for_its_size(why, settings)]
 
 
-def _hardware(container: Container, document: Table) -> Container:
+def _hardware(container: Container, document: DocumentMapping) -> Container:
     """The devices and the instance that the document names, where it names only one of each."""
     held = list(within(document))
     requests = [
-        Table({key: str(value)})
+        DocumentMapping({key: str(value)})
         for one in held
         for key, value in table(one).items()
         if _RESOURCE.fullmatch(key)
     ]
     if requests and all(one == requests[0] for one in requests):
-        container = scheduled(container, Table(limits=requests[0]), Table())
+        container = scheduled(container, DocumentMapping(limits=requests[0]), DocumentMapping())
     names = [one for one in held if isinstance(one, str)]
     return (
         container if any(map(OTHER_INSTANCE.fullmatch, names)) else on_instances(container, names)
     )
 
 
-def _containers(values: Table, document: Table, source: Source) -> Iterator[ContainerSpec]:
+def _containers(
+    values: DocumentMapping, document: DocumentMapping, source: Source
+) -> Iterator[ContainerSpec]:
     """Values that have the keys of a container, or those of a SageMaker model."""
     image = image_of(values) or text(values, "Image")
     variables = table(values, "Environment") or table(values, "environment")
@@ -88,15 +98,17 @@ def _containers(values: Table, document: Table, source: Source) -> Iterator[Cont
         command = ["vllm", "serve", fenced("its model"), fenced("the rest of its command")]
         command *= "vllm" in source.text.lower() and not is_optimum(image)
     if (command or arguments) and (image or command[:1] == ["vllm"]) and "source" not in values:
-        container = Table({"resources": document.get("resources"), **values, "image": image})
+        container = DocumentMapping(
+            {"resources": document.get("resources"), **values, "image": image}
+        )
         container["command"] = command
         container["env"] = values.get("env") or table(values, "image").get("env")
         container["args"] = arguments
         container.line, container.last_line = values.line, values.last_line
-        yield Scope(source).spec(container, Table({**document, **values}))
+        yield Scope(source).spec(container, DocumentMapping({**document, **values}))
 
 
-def launches_in_texts(document: Table, source: Source) -> list[Launch]:
+def launches_in_texts(document: DocumentMapping, source: Source) -> list[Launch]:
     """In any text that is a script or a program. What the file does with it is not known."""
     launches: list[Launch] = []
     images = {image_of(one) for one in within(document) if "image" in table(one)}

@@ -6,7 +6,7 @@ import posixpath
 from dataclasses import replace
 from typing import Any
 
-from nxpatch.launch.limits import Refused
+from nxpatch.launch.limits import RefusedText
 from nxpatch.launch.model import Container, Launch
 from nxpatch.launch.sources.deployments.container import (
     ContainerSpec,
@@ -17,7 +17,7 @@ from nxpatch.launch.sources.deployments.container import (
 )
 from nxpatch.launch.sources.deployments.kubernetes import Scope, launches_in_object
 from nxpatch.launch.sources.documents import (
-    Table,
+    DocumentMapping,
     Text,
     items,
     parse_yaml,
@@ -30,20 +30,20 @@ from nxpatch.launch.sources.source import Source
 from nxpatch.launch.words import with_fences
 
 
-def is_ray(document: Table, source: Source) -> bool:
+def is_ray(document: DocumentMapping, source: Source) -> bool:
     return text(document, "kind") in ("RayService", "RayCluster", "RayJob")
 
 
-def is_serve_config(document: Table, source: Source) -> bool:
+def is_serve_config(document: DocumentMapping, source: Source) -> bool:
     """What `serve deploy` takes."""
     return any("import_path" in table(one) for one in items(document, "applications"))
 
 
-def launches_in_serve_config(document: Table, source: Source) -> list[Launch]:
+def launches_in_serve_config(document: DocumentMapping, source: Source) -> list[Launch]:
     return _in_applications([document], 1, ContainerSpec(Container()), source)
 
 
-def launches_in_ray(document: Table, source: Source) -> list[Launch]:
+def launches_in_ray(document: DocumentMapping, source: Source) -> list[Launch]:
     launches = [one for one in launches_in_object(document, source) if not one.unread]
     config, job = (table(document, "spec").get(key) for key in ("serveConfigV2", "entrypoint"))
     scope = Scope(source, text(document, "metadata", "namespace"))
@@ -61,7 +61,7 @@ def launches_in_ray(document: Table, source: Source) -> list[Launch]:
     if isinstance(config, Text):
         try:
             launches += _in_applications(parse_yaml(config), config.line, worker, source)
-        except Refused as error:
+        except RefusedText as error:
             error.line += config.line - 1
             raise
     return launches
@@ -79,8 +79,8 @@ def _in_applications(
     return launches
 
 
-def _launches(application: Table, spec: ContainerSpec, source: Source) -> list[Launch]:
-    tables = [one for one in within(application) if isinstance(one, Table)]
+def _launches(application: DocumentMapping, spec: ContainerSpec, source: Source) -> list[Launch]:
+    tables = [one for one in within(application) if isinstance(one, DocumentMapping)]
     for one in tables:
         given = table(one, "env_vars").items()
         spec.variables = spec.variables | {name: with_fences(text(value)) for name, value in given}
@@ -107,7 +107,7 @@ def _launches(application: Table, spec: ContainerSpec, source: Source) -> list[L
     return unread_but_for_its_size(why, (spec.variables | arguments).items())
 
 
-def _engine(config: Table, spec: ContainerSpec) -> Launch:
+def _engine(config: DocumentMapping, spec: ContainerSpec) -> Launch:
     """One of Ray Serve's own `llm_configs`."""
     loading = table(config, "model_loading_config")
     settings: dict[str, Any] = {"model": text(loading, "model_source") or text(loading, "model_id")}

@@ -29,7 +29,7 @@ def launches_in_script(
     read_file: ReadFile | None = None,
     budget: Budget | None = None,
 ) -> list[Launch]:
-    """Raises Refused. With no launch in it, a single command may be a fragment."""
+    """Raises RefusedText. With no launch in it, a single command may be a fragment."""
     script = parse_script(as_shell(text))
     shell = Shell(ShellState.started_with(inherited), read_file, budget or Budget())
     launches = shell.run_script(script)
