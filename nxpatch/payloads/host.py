@@ -20,7 +20,7 @@ def stand_in_for_neuron() -> None:
     binaries = importlib.import_module("nxpatch_cpu.standins.binaries")
     # Other models' image preprocessing imports torchvision.
     packages = [*binaries.PACKAGES, "neuronx_distributed", "torchvision"]
-    binaries.install(packages, curious=["transformers.modeling_utils"])
+    binaries.install(packages, load_first=["transformers.modeling_utils"])
     importlib.import_module("nxpatch_cpu.standins.device").install(platform="trn2")
 
 
@@ -57,7 +57,7 @@ def observe(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     schedules = request["schedules"]
     try:
         stand_in_for_neuron()
-        qwen = importlib.import_module("weightless_qwen")
+        qwen = importlib.import_module("recorded_qwen")
         qwen.save_checkpoint(folder, request["model"])
         sizes = {schedule["batch_size"] for schedule in schedules}
         models = {size: qwen.RecordedModel(folder, request["settings"], size) for size in sizes}

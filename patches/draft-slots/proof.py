@@ -2,9 +2,7 @@
 
 import json
 
-from nxpatch_cpu import Engine, Twin
-
-PREFIX_CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
+from nxpatch_cpu import PREFIX_CACHING, Engine, Twin
 
 
 def prove():

@@ -1,54 +1,13 @@
 """With prefix caching, each request must be decoded with its own adapter."""
 
-import copy
-import json
-
-from nxpatch_cpu import Engine, Twin, new_folder
-
-PREFIX_CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
+from nxpatch_cpu import LORA, PREFIX_CACHING, Engine, Twin, make_adapters
 
 
 def prove():
     twin = Twin("llama")
-    made, neuron = adapters(twin, "abc", 3)
-    lora = ("--enable-lora", "--max-loras", 3, "--max-lora-rank", 8)
-    engine = Engine(twin, *PREFIX_CACHING, *lora, neuron=neuron)
-    sent = []
-    for seed, name in enumerate("abccba"):
-        sent.append((engine.add(twin.words(9 + seed, seed), 10, lora=made[name][0]), name))
+    adapters, neuron = make_adapters(twin, 3, on_device=3)
+    engine = Engine(twin, *PREFIX_CACHING, *LORA, "--max-loras", 3, neuron=neuron)
+    for seed, adapter in enumerate([*adapters, *reversed(adapters)]):
+        engine.add(twin.words(9 + seed, seed), 10, adapter=adapter)
         engine.step(2)
-    for request, name in sent:
-        twin.reference = made[name][1]
-        engine.check(request)
-    return f"{len(sent)} overlapping requests were each answered by their own adapter."
-
-
-def adapters(twin, names, on_device):
-    """Each adapter's request and its merged model, and the override that serves them."""
-    import torch
-    from safetensors.torch import save_file
-    from vllm.lora.request import LoRARequest
-
-    folder, made = new_folder("adapters"), {}
-    for number, name in enumerate(names, 1):
-        chance = torch.Generator().manual_seed(number)
-        merged, weights = copy.deepcopy(twin.reference), {}
-        for path, layer in merged.named_modules():
-            if path.endswith("down_proj"):
-                a = torch.randn(8, layer.in_features, generator=chance) / 6
-                b = torch.randn(layer.out_features, 8, generator=chance) / 6
-                layer.weight += b @ a
-                weights[f"base_model.model.{path}.lora_A.weight"] = a
-                weights[f"base_model.model.{path}.lora_B.weight"] = b
-        (folder / name).mkdir()
-        save_file(weights, folder / name / "adapter_model.safetensors")
-        config = {"r": 8, "lora_alpha": 8, "target_modules": ["down_proj"]}
-        (folder / name / "adapter_config.json").write_text(json.dumps(config))
-        made[name] = LoRARequest(name, number, str(folder / name)), merged
-    listing = {
-        "lora-ckpt-dir": str(folder),
-        "lora-ckpt-paths": {name: name for name in names[:on_device]},
-        "lora-ckpt-paths-cpu": {name: name for name in names},
-    }
-    (folder / "adapters.json").write_text(json.dumps(listing))
-    return made, {"lora_ckpt_json": str(folder / "adapters.json")}
+    return f"{engine.check()} overlapping requests were each answered by their own adapter."

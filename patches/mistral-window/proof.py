@@ -1,10 +1,9 @@
 """Mistral answers right with a sliding window that is longer than a context bucket."""
 
-from nxpatch_cpu import Engine, Twin, crash_is_fault, require_model
+from nxpatch_cpu import PREFIX_CACHING, Engine, Twin, crash_is_fault, require_model
 
-CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
 # The window, and flags. The buckets are 128 and 256 long.
-CASES = [(4096, CACHING), (256, CACHING), (4096, ()), (136, ()), (64, ())]
+CASES = [(4096, PREFIX_CACHING), (256, PREFIX_CACHING), (4096, ()), (136, ()), (64, ())]
 
 
 def prove():

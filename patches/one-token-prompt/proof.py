@@ -1,8 +1,6 @@
 """A prompt of one token must be answered like any other, with and without prefix caching."""
 
-from nxpatch_cpu import Engine, Twin, crash_is_fault
-
-PREFIX_CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
+from nxpatch_cpu import PREFIX_CACHING, Engine, Twin, crash_is_fault
 
 
 def prove():

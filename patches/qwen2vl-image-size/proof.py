@@ -1,27 +1,21 @@
 """Small images are answered right at a length of 128, and a saved config keeps their size."""
 
-from nxpatch_cpu import Engine, Fault, Twin, crash_is_fault, noise, require_model
-from safetensors.torch import load_file, save_file
+from nxpatch_cpu import (
+    Engine,
+    Fault,
+    crash_is_fault,
+    noise,
+    qwen2_vl_without_positions,
+    require_model,
+)
 
 WIDTH, HEIGHT = 112, 84
 SIZE = {"default_image_width": WIDTH, "default_image_height": HEIGHT}
 
 
-def qwen2_vl():
-    """A twin that ignores positions, so that it does not matter how NxDI numbers an image's."""
-    twin = Twin("qwen2_vl", rope_theta=1e38)  # only the first pair of each head still rotates
-    path = twin.folder / "model.safetensors"
-    saved = load_file(path)
-    for name, weight in (*saved.items(), *twin.reference.state_dict().items()):
-        if "self_attn.q_proj" in name:
-            weight[::8] = 0
-    save_file(saved, path, {"format": "pt"})
-    return twin
-
-
 def prove():
     require_model("qwen2_vl")
-    twin = qwen2_vl()
+    twin = qwen2_vl_without_positions()
     with crash_is_fault(AssertionError, inside="validate_model_supported_configs"):
         engine = Engine(twin, "--max-model-len", 128, neuron={"vision_neuron_config": SIZE})
     for count in (1, 2):

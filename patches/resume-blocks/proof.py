@@ -1,12 +1,11 @@
 """With prefix caching, a preempted request must go on as if it had not been."""
 
-from nxpatch_cpu import Engine, Twin, crash_is_fault
+from nxpatch_cpu import PREFIX_CACHING, Engine, Twin, crash_is_fault
 
 
 def prove():
     twin = Twin("llama")
-    flags = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
-    engine = Engine(twin, *flags)
+    engine = Engine(twin, *PREFIX_CACHING)
     # The first holds more than half of the blocks that a request may have.
     for seed, length in enumerate((150, 12, 40)):
         engine.add(twin.words(length, seed), 16)

@@ -1,10 +1,9 @@
 """Overlapping requests must each be sampled by their own temperature, top-k and top-p."""
 
-from nxpatch_cpu import Engine, Fault, Twin
+from nxpatch_cpu import PREFIX_CACHING, Engine, Fault, Twin
 
 HOT = {"temperature": 5.0}
 SETTINGS = (HOT, {}, {**HOT, "top_k": 2}, {}, HOT, {"temperature": 0.05, "top_p": 0.5})
-PREFIX_CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
 
 
 def prove():

@@ -1,22 +1,16 @@
 """Prompts at each bucket's edge, with and without an image, beside a running request."""
 
-from nxpatch_cpu import Engine, Twin, crash_is_fault, noise, require_model
-from safetensors.torch import load_file, save_file
+from nxpatch_cpu import (
+    Engine,
+    Twin,
+    crash_is_fault,
+    noise,
+    qwen2_vl_without_positions,
+    require_model,
+)
 
 BUCKETS = [272, 288]
 TEXT = {"max_context_length": BUCKETS[-1], "context_encoding_buckets": BUCKETS}
-
-
-def qwen2_vl():
-    """A twin that ignores positions, so that it does not matter how NxDI numbers an image's."""
-    twin = Twin("qwen2_vl", rope_theta=1e38)  # only the first pair of each head still rotates
-    path = twin.folder / "model.safetensors"
-    saved = load_file(path)
-    for name, weight in (*saved.items(), *twin.reference.state_dict().items()):
-        if "self_attn.q_proj" in name:
-            weight[::8] = 0
-    save_file(saved, path, {"format": "pt"})
-    return twin
 
 
 def serve(twin, image, **vision):
@@ -35,5 +29,5 @@ def serve(twin, image, **vision):
 def prove():
     require_model("qwen2_vl")
     count = serve(Twin("llava"), noise(160, 128))
-    count += serve(qwen2_vl(), noise(640, 320), buckets=[1])
+    count += serve(qwen2_vl_without_positions(), noise(640, 320), buckets=[1])
     return f"{count} Pixtral and Qwen2-VL requests at and near bucket edges were answered right."

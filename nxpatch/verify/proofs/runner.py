@@ -41,7 +41,9 @@ def _without_stack(target: Target, session: Session, patch: PatchFolder) -> Outc
     session.progress(f"running the proof of {patch.id}")
     name = f"proof-{patch.id}"
     try:
-        result = run_payload(target, session, "proof.py", {"path": str(patch.proof)}, name=name)
+        result = run_payload(
+            target, session, "prove_without_stack.py", {"path": str(patch.proof)}, name=name
+        )
     except ProcessFailed as failure:
         return Outcome("killed", failure.log, message=failure.findings[-1].message)
     return Outcome(log=session.log(f"{name}.log"), **result)

@@ -1,13 +1,16 @@
 """What a patch's proof imports: twins of models, served on a CPU by the target's own stack."""
 
-from .engine import Engine, Request
+from .engine import PREFIX_CACHING, Engine, Request
 from .errors import Fault, NotApplicable, StandInFailure, crash_is_fault
+from .lora import LORA, make_adapters
 from .model import Prompt, black_and_white, noise
 from .stack import require_model
 from .standins.scratch import new_folder
-from .twin import Twin
+from .twin import Twin, qwen2_vl_without_positions
 
 __all__ = [
+    "LORA",
+    "PREFIX_CACHING",
     "Engine",
     "Fault",
     "NotApplicable",
@@ -17,7 +20,9 @@ __all__ = [
     "Twin",
     "black_and_white",
     "crash_is_fault",
+    "make_adapters",
     "new_folder",
     "noise",
+    "qwen2_vl_without_positions",
     "require_model",
 ]

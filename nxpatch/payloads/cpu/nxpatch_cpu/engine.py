@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .errors import Fault, ours
+from .errors import Fault, blamed_on_nxpatch
+from .lora import Adapter
 from .model import NEAR_TIE, Model, Prompt
 from .standins.scratch import new_folder
 from .twin.config import merged
@@ -19,6 +20,7 @@ DEFAULT_FLAGS = (
     *("--dtype", "float32", "--max-model-len", "256", "--max-num-seqs", "4"),
     *("--no-enable-prefix-caching", "--no-async-scheduling"),
 )
+PREFIX_CACHING = ("--enable-prefix-caching", "--block-size", 32, "--num-gpu-blocks-override", 32)
 _IDLE_STEPS = 200
 
 
@@ -49,6 +51,7 @@ class Request:
     id: str
     prompt: Prompt
     settings: Any  # vLLM's SamplingParams
+    adapter: Adapter | None = None
     tokens: list[int] = field(default_factory=list)
     output: Any = None  # vLLM's latest CompletionOutput
     finished: bool = False
@@ -60,7 +63,7 @@ class Engine:
 
     `neuron` is override_neuron_config. Give a second engine the first one's `artifacts` for a
     restart. `name` is served in place of the model's folder, as a hub id would be. `settings` are
-    vLLM's engine arguments, already parsed.
+    vLLM's engine arguments, already parsed, and take the place of nxpatch's defaults.
     """
 
     def __init__(
@@ -70,7 +73,6 @@ class Engine:
         neuron: Mapping[str, Any] | None = None,
         artifacts: Path | None = None,
         name: str | None = None,
-        defaults: Sequence[str] = DEFAULT_FLAGS,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         from vllm.usage.usage_lib import UsageContext
@@ -81,10 +83,11 @@ class Engine:
         self.artifacts = artifacts or new_folder("artifacts")
         os.environ["NEURON_COMPILED_ARTIFACTS"] = str(self.artifacts)
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        defaults = ("--dtype", "float32") if settings else DEFAULT_FLAGS
         words = [name or str(model.folder), *defaults, *map(str, flags), "--disable-log-stats"]
         arguments = engine_arguments(words)
         vars(arguments).update(settings or {})
-        needed = model.family.neuron if model.family and defaults and not settings else {}
+        needed = model.family.neuron if model.family and not settings else {}
         if needed or neuron is not None:
             overrides = {"override_neuron_config": merged(needed, neuron or {})}
             arguments.additional_config = merged(arguments.additional_config, overrides)
@@ -101,18 +104,24 @@ class Engine:
         return self.runner.model.model
 
     def add(
-        self, prompt: Prompt | list[int], count: int = 8, *, lora: Any = None, **settings: Any
+        self,
+        prompt: Prompt | list[int],
+        count: int = 8,
+        *,
+        adapter: Adapter | None = None,
+        priority: int = 0,
+        **settings: Any,
     ) -> Request:
-        """Queue a request for `count` tokens. It is greedy unless its SamplingParams say not."""
+        """Queue a request for `count` tokens. It is greedy, unless `settings` say how to sample."""
         from vllm import SamplingParams
 
         prompt = Prompt(prompt) if isinstance(prompt, list) else prompt
-        priority = settings.pop("priority", 0)
         settings = {"temperature": 0, "ignore_eos": True, "max_tokens": count, **settings}
-        request = Request(str(len(self.requests)), prompt, SamplingParams(**settings))
+        request = Request(str(len(self.requests)), prompt, SamplingParams(**settings), adapter)
         inputs: dict[str, Any] = {"prompt_token_ids": list(prompt.tokens)}
         if prompt.images:
             inputs["multi_modal_data"] = {"image": list(prompt.images)}
+        lora = adapter.request if adapter else None
         self.vllm.add_request(
             request.id, inputs, request.settings, lora_request=lora, priority=priority
         )
@@ -147,13 +156,12 @@ class Engine:
 
     def mistake(self, request: Request) -> str:
         """The first token that transformers rules out under the request's settings, or ""."""
-        special = {
-            *getattr(self.model.processor, "tokenizer", self.model.processor).all_special_ids
-        }
+        model = request.adapter.merged if request.adapter else self.model
+        special = set(self.model.tokenizer.all_special_ids)
         # An image marker among the tokens would stop the reference, so it reads no further.
         end = next((i for i, t in enumerate(request.tokens) if t in special), len(request.tokens))
-        with ours("transformers gave no reference"):
-            logits = self.model.logits(request.prompt, request.tokens[:end])
+        with blamed_on_nxpatch("transformers gave no reference"):
+            logits = model.logits(request.prompt, request.tokens[:end])
         for place, (token, row) in enumerate(zip(request.tokens, logits), 1):
             if not _can_be_drawn(token, row, request.settings):
                 if request.settings.temperature:

@@ -44,7 +44,7 @@ def trace_of(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def ours(what: str) -> Iterator[None]:
+def blamed_on_nxpatch(what: str) -> Iterator[None]:
     """Marks code whose failure is nxpatch's own, and must not be blamed on the stack."""
     try:
         yield

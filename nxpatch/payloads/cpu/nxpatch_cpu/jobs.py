@@ -1,4 +1,4 @@
-"""Runs jobs after one import of the stack, each in a fork, so that none sees another's traces."""
+"""Runs jobs after one import of the stack, each in a fork, so that none affects another."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def outcome_of(job: Callable[[], Any]) -> dict[str, Any]:
     except (Exception, SystemExit) as error:
         trace = trace_of(error)
         print(trace, file=sys.stderr)
-        if ours := standin_failure(error):
-            outcome, message = "stand-in", str(ours)
+        if failure := standin_failure(error):
+            outcome, message = "stand-in", str(failure)
         elif isinstance(error, (Fault, NotApplicable)):
             outcome, message = "fault" if isinstance(error, Fault) else "not-applicable", str(error)
         else:
@@ -55,7 +55,7 @@ def in_fork(job: Callable[[], Any], log: Path | None = None) -> dict[str, Any]:
         child = os.fork()
         if not child:
             try:
-                _move_in(folder, log)
+                _enter(folder, log)
                 result.write_text(json.dumps(outcome_of(job), default=str), encoding="utf-8")
                 _flush()
             finally:
@@ -69,7 +69,7 @@ def in_fork(job: Callable[[], Any], log: Path | None = None) -> dict[str, Any]:
     return {**outcome, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _move_in(folder: str, log: Path | None) -> None:
+def _enter(folder: str, log: Path | None) -> None:
     if log:
         descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(descriptor, 1)

@@ -30,6 +30,7 @@ class Model:
         self.folder = folder
         self.reference = reference
         self.family = FAMILIES.get(reference.config.model_type)
+        self._placeholder = self.family.placeholder if self.family else ""
         self._words = words
 
     @functools.cached_property
@@ -37,7 +38,11 @@ class Model:
         """transformers' processor, or just the tokenizer for a text model."""
         from transformers import AutoProcessor
 
-        return AutoProcessor.from_pretrained(self.folder)
+        return AutoProcessor.from_pretrained(self.folder, trust_remote_code=False)
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.processor, "tokenizer", self.processor)
 
     def words(self, count: int, seed: int = 0) -> list[int]:
         """Ordinary token ids. With one seed, a shorter list is a prefix of a longer one."""
@@ -51,8 +56,7 @@ class Model:
             if isinstance(part, list):
                 tokens += part
             else:
-                placeholder = self.family.placeholder if self.family else ""
-                tokens += self.processor.tokenizer.encode(placeholder, add_special_tokens=False)
+                tokens += self.tokenizer.encode(self._placeholder, add_special_tokens=False)
                 images.append(part)
         return Prompt(tokens, images)
 
@@ -87,8 +91,8 @@ class Model:
             return prompt, {}
         if not prompt.images:
             return prompt.tokens, {}
-        placeholder = self.family.placeholder if self.family else ""
-        marker = self.processor.tokenizer.encode(placeholder, add_special_tokens=False)
+        placeholder = self._placeholder
+        marker = self.tokenizer.encode(placeholder, add_special_tokens=False)
         process = functools.partial(self.processor, add_special_tokens=False, return_tensors="pt")
         tokens, start = [], 0
         for image in prompt.images:
@@ -99,6 +103,13 @@ class Model:
         pixels = process(text=placeholder * len(prompt.images), images=list(prompt.images))
         of_text = ("input_ids", "attention_mask", "token_type_ids")
         return tokens + prompt.tokens[start:], {k: v for k, v in pixels.items() if k not in of_text}
+
+
+def auto_class(model_type: str) -> Any:
+    """The class with which transformers makes a model of that type."""
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    return AutoModelForImageTextToText if model_type in FAMILIES else AutoModelForCausalLM
 
 
 def noise(width: int, height: int, seed: int = 0) -> Any:

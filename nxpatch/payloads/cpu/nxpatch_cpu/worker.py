@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from . import standins
-from .jobs import PROGRESS, in_fork, outcome_of, progress, publish
+from .jobs import PROGRESS, in_fork, outcome_of, publish
 from .stack import import_stack
-
-__all__ = ["main", "progress"]
 
 
 def main(folder: str) -> None:

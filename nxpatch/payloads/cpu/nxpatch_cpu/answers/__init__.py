@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..engine import Engine, engine_arguments
-from ..errors import NotApplicable, ours
+from ..errors import NotApplicable, blamed_on_nxpatch
 from ..jobs import in_fork, outcome_of, progress
-from ..model import Model
+from ..model import Model, auto_class
 from ..twin import Twin
 from ..twin.config import example_config, merged, parsed, shrunk
 from ..vision import FAMILIES
@@ -28,7 +28,7 @@ def check(
 ) -> dict[str, Any]:
     """With no `model` it is a tiny Qwen3-VL, and with no `flags` they are nxpatch's own."""
     progress("loading the model" if real_weights else "making a small twin of the model")
-    with ours("the twin could not be made"):
+    with blamed_on_nxpatch("the twin could not be made"):
         config = (
             json.loads(Path(model, "config.json").read_bytes())
             if model
@@ -58,7 +58,7 @@ def check(
 
 
 def _own_flags(config: Mapping[str, Any], batch_size: int) -> list[str]:
-    """As nxpatch's serve level has it, the largest prompt bucket is below the longest length."""
+    """The largest prompt bucket is shorter than the model's length, as at the serve level."""
     overrides: dict[str, Any] = {"context_encoding_buckets": [128, 384]}
     if family := FAMILIES.get(config.get("model_type", "")):
         overrides = {"text_neuron_config": overrides, **family.neuron}
@@ -86,7 +86,7 @@ def _twin(config: Mapping[str, Any], launch: SmallLaunch) -> Model:
     if launch.window:
         window: dict[str, Any] = {"sliding_window": launch.window}
         config = merged(config, {"text_config": window} if "text_config" in config else window)
-    # The reference follows --hf-overrides. The stack gets them only through vLLM, as in life.
+    # The reference follows --hf-overrides. The stack gets them only through vLLM, as when served.
     overrides = launch.settings["hf_overrides"] or {}
     twin = Twin(merged(config, overrides))
     if overrides:
@@ -101,10 +101,7 @@ def _real(folder: Path, launch: SmallLaunch) -> Model:
 
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     config.update(launch.settings["hf_overrides"] or {})
-    vision = config.model_type in FAMILIES
-    maker = (
-        transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
-    )
+    maker = auto_class(config.model_type)
     reference = maker.from_pretrained(folder, config=config, trust_remote_code=False).float().eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
@@ -112,8 +109,8 @@ def _real(folder: Path, launch: SmallLaunch) -> Model:
 
 
 def _start(model: Model, launch: SmallLaunch) -> Traffic:
-    engine = Engine(model, defaults=["--dtype", "float32"], settings=launch.settings)
-    with ours("the engine's limits could not be read"):
+    engine = Engine(model, settings=launch.settings)
+    with blamed_on_nxpatch("the engine's limits could not be read"):
         return Traffic(engine)
 
 
@@ -128,7 +125,7 @@ def _send(kind: str, traffic: Traffic, launch: SmallLaunch) -> dict[str, int]:
 
 
 def _prefixes_take_a_kernel(engine: Engine, launch: SmallLaunch) -> bool:
-    """Then the plain code that a CPU runs is not what the device would run."""
+    """Whether the device would read cached prefixes with other code than a CPU runs."""
     config = engine.nxdi.neuron_config
     asked = launch.asked_for_attention_kernel
     return bool(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..engine import Engine, Request
-from ..errors import NotApplicable, ours
+from ..errors import NotApplicable, blamed_on_nxpatch
 from ..model import Prompt, black_and_white, noise
 
 _ANSWER = 8
@@ -22,7 +22,7 @@ _SAMPLING: tuple[dict[str, Any], ...] = (
 
 
 class Traffic:
-    """Makes requests that fit what one engine has compiled."""
+    """A maker and sender of requests that fit what one engine has compiled."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -66,7 +66,7 @@ class Traffic:
 
     def send(self, prompt: Prompt | list[int], count: int = _ANSWER, **settings: Any) -> None:
         """What is too long for this launch is not sent: lint and the first step judge limits."""
-        with ours("a prompt could not be made"):
+        with blamed_on_nxpatch("a prompt could not be made"):
             length = self.model.length(prompt)
         if length <= self.longest_prompt:
             self.engine.add(prompt, max(1, min(count, self.longest - length)), **settings)
@@ -147,7 +147,7 @@ def sampling(traffic: Traffic) -> None:
 
 
 def images(traffic: Traffic) -> None:
-    traffic.image_size(0)
+    traffic.image_size(0)  # raises NotApplicable if the launch allows no images
     for number, count in enumerate((2, 1, 3, 1)):
         parts = [traffic.words(2)]
         for index in range(min(count, traffic.images_at_once)):

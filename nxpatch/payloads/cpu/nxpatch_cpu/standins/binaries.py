@@ -15,9 +15,9 @@ from typing import Any
 from ..errors import StandInFailure
 
 PACKAGES = ("libneuronxla", "neuronxcc", "nki", "nkilib", "torch_neuronx", "torch_xla")
-_USERS = ("neuronx_distributed", "neuronx_distributed_inference")
-# These take to XLA if they find it, so they load while there seems to be none.
-_CURIOUS = ("torch", "torch._dynamo", "accelerate", "transformers.modeling_utils")
+_NEED_THEM = ("neuronx_distributed", "neuronx_distributed_inference")
+# These would use XLA if they found it, so they are imported while the packages seem absent.
+_LOAD_FIRST = ("torch", "torch._dynamo", "accelerate", "transformers.modeling_utils")
 _graphs_running = 0
 
 
@@ -46,7 +46,7 @@ class _InertType(type):
 
 
 class Inert(metaclass=_InertType):
-    """Serves as a base class, a decorator, a function or a constant, and does nothing."""
+    """An object that does nothing, and can be used as a class, decorator, function or constant."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         _called(type(self))
@@ -80,13 +80,15 @@ class _InertModule(ModuleType):
 
 
 class _Importer:
-    def __init__(self, packages: Sequence[str], curious: Sequence[str]) -> None:
+    """Hides the packages until NxD or NxDI is imported, and then serves inert ones."""
+
+    def __init__(self, packages: Sequence[str], load_first: Sequence[str]) -> None:
         self._packages = packages
-        self._curious = curious
+        self._load_first = load_first
         self._hidden = True
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name in _USERS and self._hidden:
+        if name in _NEED_THEM and self._hidden:
             self._reveal()
         if name.partition(".")[0] not in self._packages:
             return None
@@ -94,7 +96,7 @@ class _Importer:
 
     def _reveal(self) -> None:
         self._hidden = False
-        for name in self._curious:
+        for name in self._load_first:
             with contextlib.suppress(ImportError):  # NxDI reports it, if it needs that one
                 importlib.import_module(name)
         for name in self._packages:
@@ -111,11 +113,11 @@ class _Importer:
 WORKING: dict[str, dict[str, Any]] = {"torch_neuronx": {"__version__": "2.9.0"}}
 
 
-def install(packages: Sequence[str] = PACKAGES, curious: Sequence[str] = _CURIOUS) -> None:
-    """Call this before torch is imported. The packages seem absent until NxD or NxDI is."""
+def install(packages: Sequence[str] = PACKAGES, load_first: Sequence[str] = _LOAD_FIRST) -> None:
+    """Call this before torch is imported."""
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # or `import torch` loads a Neuron backend
     os.environ["USE_TORCH_XLA"] = "0"
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         del sys.modules[name]
     sys.modules.update(dict.fromkeys(packages))  # type: ignore[arg-type]
-    sys.meta_path.insert(0, _Importer(packages, curious))
+    sys.meta_path.insert(0, _Importer(packages, load_first))

@@ -1,4 +1,4 @@
-"""Makes the stack believe in a Neuron device, with no look at /dev."""
+"""Tells the stack that there is a Neuron device, without looking at /dev."""
 
 from __future__ import annotations
 

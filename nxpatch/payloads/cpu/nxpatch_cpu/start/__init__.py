@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import ours
+from ..errors import blamed_on_nxpatch
 from ..standins import device
-from . import arguments, images, limits
+from . import arguments, guards, images
 from .weightless import Weightless
 
 
@@ -31,17 +31,17 @@ def check(
     os.environ["VLLM_CACHE_ROOT"] = os.path.join(tempfile.gettempdir(), "vllm")
     device.free_bytes = 2**50  # whether it fits is judged from the modules
     _set_host_memory(host_gib or 2**20)
-    with ours("NxDI could not be made to run without weights"):
+    with blamed_on_nxpatch("NxDI could not be made to run without weights"):
         weightless = Weightless(Path(artifacts) if artifacts else None)
-    limits.write_only_scratch()
+    guards.write_only_scratch()
     os.chdir(cwd)
-    with limits.own_failures():
+    with guards.own_failures():
         settings, left_out = arguments.read(words, folders)
         config, application = _start(settings)
         compiled = bool(weightless.models)
         if not compiled:
             weightless.measure(application)
-    with ours("the started model could not be described"):
+    with blamed_on_nxpatch("the started model could not be described"):
         return {
             "architecture": config.model_config.architectures[0],
             "max_num_seqs": config.scheduler_config.max_num_seqs,

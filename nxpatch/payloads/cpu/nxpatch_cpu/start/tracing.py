@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 from ..errors import headline, standin_failure
 from ..standins.binaries import calls_refused
-from .limits import uses_inert
+from .guards import uses_inert
 
 _FACTORIES = (torch.arange, torch.empty, torch.full, torch.ones, torch.rand, torch.zeros)
 _PRODUCTS = ("linear", "matmul", "bmm", "einsum")

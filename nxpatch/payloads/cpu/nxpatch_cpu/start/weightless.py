@@ -47,7 +47,7 @@ class _LargeTensorsOnMeta(torch.overrides.TorchFunctionMode):  # type: ignore[mi
 
 
 class Weightless:
-    """Takes the place of the compiler and of the weights, for the rest of this process."""
+    """A stand-in for the compiler and the weights, in place for the rest of this process."""
 
     def __init__(self, artifacts: Path | None) -> None:
         self.models: list[dict[str, Any]] = []  # one for each model.pt that was compiled
@@ -123,12 +123,12 @@ def _copy_outline(artifacts: Path, copy: Path) -> None:
     """NxDI's config as it is, and an empty file for each graph and each shard of weights."""
     for pattern in ("neuron_config.json", "model.pt", "weights/*.safetensors"):
         for path in (*artifacts.glob(pattern), *artifacts.glob(f"*/{pattern}")):
-            twin = copy / path.relative_to(artifacts)
-            twin.parent.mkdir(parents=True, exist_ok=True)
+            copied = copy / path.relative_to(artifacts)
+            copied.parent.mkdir(parents=True, exist_ok=True)
             if path.suffix == ".json":
-                shutil.copyfile(path, twin)
+                shutil.copyfile(path, copied)
             else:
-                twin.touch()
+                copied.touch()
 
 
 def _build(builder: Any) -> dict[str, Any]:

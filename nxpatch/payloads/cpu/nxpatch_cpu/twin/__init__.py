@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..model import Model
+from ..model import Model, auto_class
 from ..standins.scratch import new_folder
 from ..vision import FAMILIES
 from .config import example_config, merged, parsed, shrunk
@@ -40,19 +40,29 @@ class Twin(Model):
         _write(self.folder / file, {key: content[key] for key in content if key not in without})
 
 
+def qwen2_vl_without_positions() -> Twin:
+    """A twin whose answers do not depend on how NxDI numbers an image's tokens."""
+    from safetensors.torch import load_file, save_file
+
+    twin = Twin("qwen2_vl", rope_theta=1e38)  # only the first pair of each head still rotates
+    path = twin.folder / "model.safetensors"
+    saved = load_file(path)
+    for name, weight in (*saved.items(), *twin.reference.state_dict().items()):
+        if "self_attn.q_proj" in name:
+            weight[::8] = 0  # that pair, in heads of 16
+    save_file(saved, path, {"format": "pt"})
+    return twin
+
+
 def _write(path: Path, content: Mapping[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
 def _seeded_model(config: Mapping[str, Any], seed: int) -> Any:
-    """With transformers' own initial weights, a model repeats one token whatever it is shown."""
+    """Sets every weight, since with transformers' initial ones a model only repeats one token."""
     import torch
-    import transformers
 
-    vision = config["model_type"] in FAMILIES
-    maker = (
-        transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
-    )
+    maker = auto_class(config["model_type"])
     model = maker.from_config(parsed(config)).float().eval().requires_grad_(False)
     chance = torch.Generator().manual_seed(seed)
     for name, weight in model.named_parameters():

@@ -103,7 +103,7 @@ def _text_sizes(text: Any, layers: int) -> dict[str, Any]:
         raise NotApplicable(f"its head size of {head_size} is over the limit of {_LARGEST_HEAD}")
     few_kv_heads = min(kv_heads, 2)
     few_heads = few_kv_heads * min(heads // kv_heads, 2)
-    # Code that takes the head size for the width over the heads must stay right, or stay wrong.
+    # Some code assumes head size = width / heads. It holds for the twin only if for the model.
     derived = head_size * heads == text.hidden_size
     sizes: dict[str, Any] = {
         "vocab_size": VOCABULARY,

@@ -1,0 +1,60 @@
+"""LoRA adapters for a twin, each with the model that gives its right answers."""
+
+from __future__ import annotations
+
+import copy
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .model import Model
+from .standins.scratch import new_folder
+
+_RANK = 8
+_LAYER = "down_proj"
+LORA = ("--enable-lora", "--max-lora-rank", _RANK)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A LoRA adapter on disk, as a request names it and as transformers would answer with it."""
+
+    request: Any  # vLLM's LoRARequest
+    merged: Model  # the twin, with the adapter added to its reference's weights
+
+
+def make_adapters(twin: Model, count: int, on_device: int) -> tuple[list[Adapter], dict[str, str]]:
+    """Seeded adapters, and the `neuron` overrides that start with `on_device` of them loaded."""
+    folder = new_folder("adapters")
+    names = {number: f"adapter{number}" for number in range(1, count + 1)}
+    listing = {
+        "lora-ckpt-dir": str(folder),
+        "lora-ckpt-paths": {name: name for number, name in names.items() if number <= on_device},
+        "lora-ckpt-paths-cpu": {name: name for name in names.values()},
+    }
+    (folder / "adapters.json").write_text(json.dumps(listing))
+    adapters = [_write_adapter(twin, number, folder / name) for number, name in names.items()]
+    return adapters, {"lora_ckpt_json": str(folder / "adapters.json")}
+
+
+def _write_adapter(twin: Model, number: int, folder: Path) -> Adapter:
+    import torch
+    from safetensors.torch import save_file
+    from vllm.lora.request import LoRARequest
+
+    chance = torch.Generator().manual_seed(number)
+    merged, weights = copy.copy(twin), {}
+    merged.reference = copy.deepcopy(twin.reference)
+    for path, layer in merged.reference.named_modules():
+        if path.endswith(_LAYER):
+            a = torch.randn(_RANK, layer.in_features, generator=chance) / 6
+            b = torch.randn(layer.out_features, _RANK, generator=chance) / 6
+            layer.weight += b @ a
+            weights[f"base_model.model.{path}.lora_A.weight"] = a
+            weights[f"base_model.model.{path}.lora_B.weight"] = b
+    folder.mkdir()
+    save_file(weights, folder / "adapter_model.safetensors")
+    config = {"r": _RANK, "lora_alpha": _RANK, "target_modules": [_LAYER]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return Adapter(LoRARequest(folder.name, number, str(folder)), merged)
