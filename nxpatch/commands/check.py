@@ -23,7 +23,7 @@ from nxpatch.matrix.identify import SdkMatch, identify
 from nxpatch.matrix.judge import installed_and_expected, is_neuron_stack, judge_stack
 from nxpatch.matrix.releases import Matrix, load_matrix
 from nxpatch.matrix.repair import repair
-from nxpatch.matrix.rules import advise
+from nxpatch.matrix.rules import advise_patches
 from nxpatch.patching.catalogue import Catalogue, bundled_repairs
 from nxpatch.patching.state import Inspection, inspect
 from nxpatch.report.errors import BadInput
@@ -72,7 +72,9 @@ def _check_listing(
     if not is_neuron_stack(sdk):
         return Report("check", findings=[*findings, _no_stack_in_listing()])
     findings += judge_stack(sdk, stack)
-    findings += advise(sdk, (), lambda *_: None, lambda *words: shlex.join(["nxpatch", *words]))
+    findings += advise_patches(
+        sdk, (), lambda *_: None, lambda *words: shlex.join(["nxpatch", *words])
+    )
     if not stack.lacks(NXDI):
         message = f"{HOOK} and patches cannot be seen in a listing."
         findings.append(Finding("hook.not-checked", "skipped", HOOK, message))
@@ -106,7 +108,9 @@ def _check_target(
     if is_neuron_stack(sdk):
         findings = judge_stack(sdk, stack) + findings + _hook(sdk, target)
         findings += unexplained_edits(target, matrix)
-        findings += advise(sdk, recorded, lambda *file: _hash(target, *file), target.command)
+        findings += advise_patches(
+            sdk, recorded, lambda *file: _hash(target, *file), target.command
+        )
     else:
         findings.append(no_stack_in("check"))
     wanted = [f.subject for f in findings if f.id in ("patch.suggested", "patch.required")]

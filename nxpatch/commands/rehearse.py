@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +11,18 @@ from typing import Any
 
 from nxpatch.commands.shared.launches import JudgedLaunch, judge_launches
 from nxpatch.commands.shared.reporting import reporting
+from nxpatch.commands.verify.options import absolute_path
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.text import AnyPath
 from nxpatch.logs.signatures import Signature, load_signatures
 from nxpatch.report.errors import BadInput, CannotTell
 from nxpatch.report.model import Finding, Report
 from nxpatch.verify.cpu.answers import NOT_SHOWN, Serving, check_answers
-from nxpatch.verify.cpu.rehearsal.blame import why_not
+from nxpatch.verify.cpu.rehearsal.blame import explain_failed_start
 from nxpatch.verify.cpu.rehearsal.memory import CoreMemory, about_memory
 from nxpatch.verify.cpu.rehearsal.models import find_models, find_weights
-from nxpatch.verify.cpu.rehearsal.settings import about_the_reading, settings_of
-from nxpatch.verify.cpu.rehearsal.start import Starter, about_the_start
+from nxpatch.verify.cpu.rehearsal.settings import about_what_is_left_out, settings_of
+from nxpatch.verify.cpu.rehearsal.start import Starter, about_the_start, graphs_of
 from nxpatch.verify.cpu.worker import (
     DEFAULT_PLATFORM,
     Worker,
@@ -58,8 +58,7 @@ def rehearse(
         raise BadInput("usage", "--timeout", "--timeout must be a number above 0.")
     if logs == "":
         raise BadInput("usage", "--logs", "--logs is empty.")
-    folder = Path(os.path.abspath(os.path.expanduser(logs))) if logs else None
-    session = Session(timeout=timeout, logs=folder, on_progress=progress)
+    session = Session(timeout=timeout, logs=absolute_path(logs), on_progress=progress)
     judged = judge_launches(**inputs)
     findings = list(judged.findings)
     details = [one.details | {"graphs": None, "memory": None} for one in judged.launches]
@@ -68,7 +67,7 @@ def rehearse(
     else:
         signatures = load_signatures(inputs.get("matrix", ()), inputs.get("patch_dirs", ()))
         rehearsal = _Rehearsal(judged.target, session, signatures, real_weights)
-        findings += rehearsal.of_all(judged.launches, details)
+        findings += rehearsal.run(judged.launches, details)
     findings = [finding for finding in findings if finding.id != NOT_SHOWN.id]
     return Report(
         "rehearse",
@@ -82,7 +81,7 @@ def rehearse(
 
 @dataclass
 class _Rehearsal:
-    """Takes launches through the three steps. Those with the same variables share one import."""
+    """A run of launches through three steps. Those with the same variables share a worker."""
 
     target: Target
     session: Session
@@ -91,7 +90,7 @@ class _Rehearsal:
     _running: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _workers: dict[str, Worker] = field(default_factory=dict)
 
-    def of_all(
+    def run(
         self, launches: Sequence[JudgedLaunch], details: Sequence[dict[str, Any]]
     ) -> Iterator[Finding]:
         try:
@@ -112,26 +111,27 @@ class _Rehearsal:
 
     def _steps(self, judged: JudgedLaunch, detail: dict[str, Any], name: str) -> Iterator[Finding]:
         launch, instance = settings_of(judged.verdict.parsed), judged.host.instance
-        yield from about_the_reading(judged.verdict.parsed, linted=judged.host.patches is not None)
+        yield from about_what_is_left_out(
+            judged.verdict.parsed, linted=judged.host.patches is not None
+        )
         folders = find_models(launch, self.target, self.session)
         worker = self._worker(instance.family if instance else DEFAULT_PLATFORM, launch.environment)
         starter = Starter(worker, launch, folders, instance, name)
         self.session.progress(f"starting {launch.model} with no weights")
         start = starter.start()
-        if start.outcome not in ("done", "crash"):
-            raise no_verdict(start)
         if start.outcome == "crash":
-            yield why_not(start, starter, self.signatures)
+            yield explain_failed_start(start, starter, self.signatures)
             message = "Memory and answers were not checked, because the launch did not start."
             raise CannotTell("rehearse.not-run", "launch", message)
-        models = start.value["models"]
-        detail["graphs"] = {tag: sizes for one in models for tag, sizes in one["graphs"].items()}
+        if start.outcome != "done":
+            raise no_verdict(start)
+        detail["graphs"] = graphs_of(start.value)
         detail["memory"] = CoreMemory.of(start.value).details(instance)
         yield from about_the_start(start.value, launch)
         yield about_memory(start.value, starter)
         model = folders[launch.model]
         if self.real_weights:
-            built = sum(one["weights"] * one["tp_degree"] for one in models)
+            built = sum(one["weights"] * one["tp_degree"] for one in start.value["models"])
             model = find_weights(launch, self.target, self.session, built)
         yield from check_answers(worker, Serving(Path(model), launch.words, self.real_weights))
 

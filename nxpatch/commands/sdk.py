@@ -56,7 +56,9 @@ def _all_releases(matrix: Matrix, instance: Instance | None) -> Report:
         ]
         described = _described(release)
         if instance:
-            reasons = [finding.message for finding in stock.on_instance(matrix, release, instance)]
+            reasons = [
+                finding.message for finding in stock.why_unsupported(matrix, release, instance)
+            ]
             described |= {"supported": not reasons, "reasons": reasons}
             row.append("no" if reasons else "yes")
         rows.append(row)
@@ -80,7 +82,7 @@ def _newest_for(instance: Instance, listed: list[dict[str, Any]]) -> Finding:
 def _one_release(matrix: Matrix, release: Release, instance: Instance | None) -> Report:
     patches = _patches_for(release)
     findings = list(stock.known_faults(matrix, release, instance.name if instance else ""))
-    findings += stock.on_instance(matrix, release, instance) if instance else []
+    findings += stock.why_unsupported(matrix, release, instance)
     packages = [(name, ", ".join(listed)) for name, listed in stock.contents(release).items()]
     sections: list[Table | str] = [
         f"Neuron SDK {release.sdk}, of {release.date or 'an unknown date'}",
@@ -100,7 +102,7 @@ def _one_release(matrix: Matrix, release: Release, instance: Instance | None) ->
 
 def _constraints(matrix: Matrix, release: Release, instance: Instance | None) -> Report:
     lines = stock.constraints(matrix, release)
-    findings = stock.on_instance(matrix, release, instance) if instance else []
+    findings = stock.why_unsupported(matrix, release, instance)
     remarks = [f"Neuron SDK {release.sdk}, for pip's --constraint or PIP_CONSTRAINT."]
     remarks += [" ".join(finding.message.split()) for finding in findings]
     text = "".join(f"{line}\n" for line in [*(f"# {remark}" for remark in remarks), *lines])
@@ -126,7 +128,7 @@ def _changes(matrix: Matrix, old: Release, new: Release, instance: Instance | No
         if conflict not in expected:
             message = f"Change the host's driver too. {conflict.message}"
             findings.append(Finding(conflict.id, "warning", conflict.subject, message))
-    findings += stock.on_instance(matrix, new, instance) if instance else []
+    findings += stock.why_unsupported(matrix, new, instance)
     if not instance:
         findings += _dropped_instances(matrix, old, new)
     if not changes:
@@ -174,8 +176,8 @@ def _dropped_patches(old: Release, new: Release) -> Iterator[Finding]:
 
 def _dropped_instances(matrix: Matrix, old: Release, new: Release) -> Iterator[Finding]:
     for instance in map(find_instance, ("inf2", "trn1", "trn2", "trn3")):
-        if not stock.on_instance(matrix, old, instance):
-            for reason in stock.on_instance(matrix, new, instance)[:1]:
+        if not stock.why_unsupported(matrix, old, instance):
+            for reason in stock.why_unsupported(matrix, new, instance)[:1]:
                 message = f"{instance.name} is no longer supported. {reason.message}"
                 yield Finding(reason.id, "warning", instance.name, message, reason.hint)
 

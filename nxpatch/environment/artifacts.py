@@ -14,6 +14,7 @@ from nxpatch.files.text import AnyPath
 from nxpatch.files.toml import build, check_format
 from nxpatch.report.errors import BadInput
 
+ARTIFACTS_VARIABLE = "NEURON_COMPILED_ARTIFACTS"
 CONFIG = "neuron_config.json"
 STAMP = "nxpatch-stamp.json"
 STAMP_FORMAT = 1

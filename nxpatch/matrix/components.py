@@ -96,7 +96,7 @@ def _runtime_and_collectives_agree(sdk: SdkMatch) -> bool:
     runtime, collectives = sdk.placements.get(RUNTIME), sdk.placements.get(COLLECTIVES)
     if runtime is None or collectives is None or not (runtime.releases and collectives.releases):
         return True
-    return any(runtime.within(release) for release in collectives.releases)
+    return any(runtime.in_series_of(release) for release in collectives.releases)
 
 
 def _from_another_sdk(sdk: SdkMatch, placement: Placement) -> bool:

@@ -18,6 +18,8 @@ from nxpatch.environment.stack import (
 from nxpatch.environment.versions import Numbers, compare, numbers, satisfies, shared_length
 from nxpatch.matrix.releases import Matrix, Release
 
+# listed: a release has this very version. unlisted: it lies among the listed ones.
+# unseen: it is in a release's range whose builds the matrix does not know.
 Fit = Literal["listed", "unlisted", "unseen", "newer", "older", "no-version"]
 
 
@@ -26,9 +28,9 @@ class Placement(NamedTuple):
 
     package: Package
     fit: Fit
-    releases: list[Release]  # that list it or, if it is unlisted, that list its nearest relatives
+    releases: list[Release]  # those that list it, or else the nearest versions
 
-    def within(self, release: Release) -> bool:
+    def in_series_of(self, release: Release) -> bool:
         return any(own.series == release.series for own in self.releases)
 
 
@@ -103,8 +105,9 @@ class SdkMatch:
         return name_sdks(self.candidates)
 
     def in_line(self, name: str) -> bool:
+        """Whether that package belongs to the same series of SDK as the stack."""
         placement = self.placements.get(name)
-        return bool(placement and self.release and placement.within(self.release))
+        return bool(placement and self.release and placement.in_series_of(self.release))
 
 
 def identify(stack: Stack, matrix: Matrix) -> SdkMatch:
@@ -145,7 +148,7 @@ def _is_placeholder(
     # A real release has this version too. It is real if the other packages are of that release.
     others = [p for name, p in placements.items() if p is not own and not is_system_package(name)]
     if listed := [other for other in others if other.fit == "listed"]:
-        return not any(other.within(release) for other in listed for release in own.releases)
+        return not any(other.in_series_of(release) for other in listed for release in own.releases)
     return stack.complete or any(_has_placeholder_version(p.package, matrix) for p in others)
 
 
@@ -158,34 +161,34 @@ def _has_placeholder_version(package: Package, matrix: Matrix) -> bool:
 
 
 def _elect(placements: dict[str, Placement], stack: Stack, matrix: Matrix) -> list[Release]:
-    voters = [
+    core = [
         p for name, p in placements.items() if name not in _LOOSE and not is_system_package(name)
     ]
     loose = [placements[name] for name in _LOOSE if name in placements]
     system = [p for name, p in placements.items() if is_system_package(name)]
-    electorate = voters or [p for p in loose if p.package.name == PLUGIN] or system
-    placed = [placement for placement in electorate if placement.releases]
+    voters = core or [p for p in loose if p.package.name == PLUGIN] or system
+    placed = [placement for placement in voters if placement.releases]
     # Where most of the stack is outside the matrix, the rest says little about which SDK it is.
-    if not placed or sum(p.fit in ("newer", "older") for p in electorate) > len(placed):
+    if not placed or sum(p.fit in ("newer", "older") for p in voters) > len(placed):
         return []
     anchors = [placements[name] for name in _ANCHORS if name in placements]
     hint = numbers(stack.sdk_hint)
 
     def support(release: Release) -> tuple[object, ...]:
-        def listing(group: list[Placement]) -> int:
+        def count_listed(group: list[Placement]) -> int:
             return sum(
                 p.fit == "listed" and any(own is release for own in p.releases) for p in group
             )
 
         return (
-            sum(p.within(release) for p in electorate),
-            sum(p.within(release) for p in loose + system),
+            sum(p.in_series_of(release) for p in voters),
+            sum(p.in_series_of(release) for p in loose + system),
             hint[:2] == release.series,
-            [p.within(release) for p in anchors],
-            listing(electorate),
-            listing(system),
+            [p.in_series_of(release) for p in anchors],
+            count_listed(voters),
+            count_listed(system),
             hint == numbers(release.sdk),
-            [listing([p]) for p in electorate],  # so that those left list the same packages
+            [count_listed([p]) for p in voters],  # releases that still tie list the same ones
         )
 
     scores = [support(release) for release in matrix.releases]

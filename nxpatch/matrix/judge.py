@@ -74,7 +74,7 @@ def installed_and_expected(sdk: SdkMatch) -> list[dict[str, str]]:
 def _expected(sdk: SdkMatch, name: str) -> str:
     release = sdk.release
     if release and name == "transformers":
-        return release.transformers.removeprefix("==").removeprefix("*")
+        return release.transformers_shown
     if release and name in ("torch", "torch-xla") and name not in sdk.placements:
         guides = (*TORCH_BUILDS, "torch")
         guide = next(filter(None, (numbers(sdk.stack.version(n)) for n in guides)), ())

@@ -67,6 +67,11 @@ class Release:
         """2.28.0 and 2.28.1 are one series."""
         return numbers(self.sdk)[:2]
 
+    @property
+    def transformers_shown(self) -> str:
+        """The range of transformers as a table shows it: empty where any version will do."""
+        return self.transformers.removeprefix("==").removeprefix("*")
+
     def ships(self, name: str) -> list[str]:
         if name == PLUGIN:
             return [pairing.plugin for pairing in self.vllm if pairing.plugin]

@@ -97,11 +97,9 @@ def _system_command(sdk: SdkMatch, name: str, version: str) -> str:
         command = shlex.join(
             ["sudo", "apt-get", "install", "--allow-downgrades", f"{name}={version}*"]
         )
-    return (
-        f"{command}\nRun that on the host, not in a container, and reboot."
-        if name == DRIVER
-        else command
-    )
+    if name == DRIVER:
+        command += "\nRun that on the host, not in a container, and reboot."
+    return command
 
 
 def _from_rpm(version: str) -> bool:

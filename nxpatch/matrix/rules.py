@@ -23,10 +23,11 @@ def judge_rules(sdk: SdkMatch) -> Iterator[Finding]:
 def applies(rule: Rule, stack: Stack) -> bool:
     if rule.on and family_of(stack.host.instance) not in rule.on:
         return False
-    return all(within(stack, name, versions) for name, versions in rule.when.items())
+    return all(has_version(stack, name, versions) for name, versions in rule.when.items())
 
 
-def within(stack: Stack, name: str, versions: str) -> bool | None:
+def has_version(stack: Stack, name: str, versions: str) -> bool | None:
+    """False for a package that is absent, and None where its version does not tell."""
     package = stack.packages.get(name)
     return satisfies(package.version, versions, exact=package.exact) if package else False
 
@@ -35,7 +36,7 @@ def _needs(rule: Rule, sdk: SdkMatch) -> Iterator[Finding]:
     stack, name = sdk.stack, rule.package
     if any(package.name == name for package in sdk.placeholders):
         return
-    fits = within(stack, name, rule.versions)
+    fits = has_version(stack, name, rule.versions)
     if stack.lacks(name):
         yield _finding(rule, name, f"{name} is not installed.", repair(sdk, name))
     elif name not in stack.packages or fits is None:
@@ -50,7 +51,7 @@ def _needs(rule: Rule, sdk: SdkMatch) -> Iterator[Finding]:
 
 def _conflicts(rule: Rule, sdk: SdkMatch) -> Iterator[Finding]:
     packages = sdk.stack.packages
-    if not within(sdk.stack, rule.package, rule.versions):
+    if not has_version(sdk.stack, rule.package, rule.versions):
         return
     # Of the two sides, blame the one that is out of line with the SDK.
     strays = [name for name in rule.when if name in sdk.placements and not sdk.in_line(name)]
@@ -111,7 +112,7 @@ _KINDS = {
 }
 
 
-def advise(
+def advise_patches(
     sdk: SdkMatch,
     recorded_patches: Collection[str],
     file_hash: Callable[[str, str], str | None],
@@ -122,7 +123,7 @@ def advise(
     for rule in sdk.matrix.rules:
         if rule.kind not in ("known-files", "suggests") or rule.patch in recorded_patches:
             continue
-        if not (applies(rule, stack) and within(stack, rule.package, rule.versions)):
+        if not (applies(rule, stack) and has_version(stack, rule.package, rule.versions)):
             continue
         hint = rule.hint or (command("apply", rule.patch, *rule.apply_with) if rule.patch else "")
         found = [p for p, digest in rule.sha256.items() if file_hash(rule.package, p) == digest]

@@ -11,7 +11,7 @@ from nxpatch.environment.stack import DRIVER, PLUGIN, Host, Package, Stack, is_s
 from nxpatch.environment.versions import numbers, satisfies
 from nxpatch.matrix.identify import identify
 from nxpatch.matrix.releases import Matrix, Release
-from nxpatch.matrix.rules import applies, judge_rules, within
+from nxpatch.matrix.rules import applies, has_version, judge_rules
 from nxpatch.report.errors import BadInput, CannotTell
 from nxpatch.report.model import Finding
 
@@ -42,7 +42,7 @@ def contents(release: Release) -> dict[str, list[str]]:
         "vllm": [pairing.version for pairing in release.vllm],
         PLUGIN: release.ships(PLUGIN),
         "torch": release.torch,
-        "transformers": [release.transformers.removeprefix("==").removeprefix("*")],
+        "transformers": [release.transformers_shown],
         "python": release.python,
     }
     for name, versions in release.unseen.items():
@@ -61,8 +61,10 @@ def stock_stack(release: Release, instance: str = "") -> Stack:
     return Stack(f"SDK {release.sdk}", packages=packages, host=Host(instance))
 
 
-def on_instance(matrix: Matrix, release: Release, instance: Instance) -> list[Finding]:
-    """Why the release cannot serve there; nothing if it can."""
+def why_unsupported(matrix: Matrix, release: Release, instance: Instance | None) -> list[Finding]:
+    """Why the release cannot serve on the instance. Empty if it can, or if none is named."""
+    if instance is None:
+        return []
     if not instance.first_sdk or numbers(release.sdk) < numbers(instance.first_sdk):
         since = f"before SDK {instance.first_sdk}" if instance.first_sdk else "with these packages"
         message = f"No model can be compiled for {instance.family} {since}."
@@ -72,7 +74,7 @@ def on_instance(matrix: Matrix, release: Release, instance: Instance) -> list[Fi
         Finding(rule.id, rule.level, instance.name, rule.message, rule.hint, rule.source)
         for rule in matrix.rules
         if rule.kind == "conflicts" and rule.on and applies(rule, stack)
-        if within(stack, rule.package, rule.versions)
+        if has_version(stack, rule.package, rule.versions)
     ]
 
 
@@ -88,7 +90,7 @@ def known_faults(matrix: Matrix, release: Release, instance: str) -> Iterator[Fi
         pitfall = rule.kind == "conflicts" and rule.when and applies(rule, stack)
         if (
             pitfall
-            and not within(stack, rule.package, rule.versions)
+            and not has_version(stack, rule.package, rule.versions)
             and (rule.package, rule.versions) not in told
         ):
             told.add((rule.package, rule.versions))
@@ -98,8 +100,8 @@ def known_faults(matrix: Matrix, release: Release, instance: str) -> Iterator[Fi
 
 def with_driver_of(old: Release, new: Stack) -> Stack:
     """The new release in a container, on a host that still has the old one's driver."""
-    drivers = {n: p for n, p in stock_stack(old).packages.items() if n == DRIVER}
-    return replace(new, packages={**new.packages, **drivers})
+    driver = stock_stack(old).packages.get(DRIVER)
+    return replace(new, packages={**new.packages, DRIVER: driver}) if driver else new
 
 
 def constraints(matrix: Matrix, release: Release) -> list[str]:

@@ -6,7 +6,7 @@ from nxpatch.report.model import Finding
 
 
 class Stop(Exception):
-    """Raised as it is for a refusal (exit 1), with every reason at once."""
+    """An early end to a command, with every reason for it. By itself it is a refusal (exit 1)."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__("\n".join(finding.message for finding in findings))

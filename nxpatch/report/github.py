@@ -13,7 +13,7 @@ _COMMAND = re.compile(r"(?m)(?:(?<=##)(?=\[)|^\s*:(?=:))")
 
 
 def render_github(report: Report) -> str:
-    annotations = [_annotation(report, one) for one in report.findings if report.flags(one)]
+    annotations = [_annotation(report, one) for one in report.findings if one.is_problem]
     # The runner would obey a workflow command in a line that is quoted from a user's file.
     text = _COMMAND.sub(r"\g<0> ", render_text(report))
     return "".join(annotations) + text

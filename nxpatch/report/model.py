@@ -15,7 +15,7 @@ PatchState = Literal["not-applied", "applied", "lost", "modified", "interrupted"
 
 _CODE = {"diff", "changes"}  # the keys of `Report.details` that hold code
 
-# The launches in a folder get the same words again and again.
+# Cached, because the launches in a folder get the same messages again and again.
 _redact_once = functools.lru_cache(maxsize=1024)(redact)
 
 
@@ -45,6 +45,11 @@ class Finding:
             object.__setattr__(self, name, _redact_once(getattr(self, name)))
 
     @property
+    def is_problem(self) -> bool:
+        """Whether someone should look at it."""
+        return self.level in ("warning", "error") or self.undecided or self.not_understood
+
+    @property
     def with_hint(self) -> str:
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
 
@@ -67,7 +72,7 @@ class PatchStatus:
 
 @dataclass(frozen=True)
 class Table:
-    """Shown in the text report only; programs read `Report.details`."""
+    """A table for the text report. Programs read `Report.details` instead."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -118,10 +123,6 @@ class Report:
             return False
         doubtful = finding.level == "warning" or finding.not_understood
         return finding.level == "error" or (self.strict and doubtful)
-
-    def flags(self, finding: Finding) -> bool:
-        """Whether the finding is a problem that someone should look at."""
-        return finding.level in ("warning", "error") or finding.undecided or finding.not_understood
 
     def redacted(self) -> Report:
         """The report as it may be printed. Code stays as it is, or it could not be reviewed."""

@@ -15,7 +15,7 @@ from nxpatch.report.text import printable
 
 def render_sarif(report: Report) -> str:
     report = report.redacted()
-    findings = [finding for finding in report.findings if report.flags(finding) or finding.waived]
+    findings = [finding for finding in report.findings if finding.is_problem or finding.waived]
     rules = [{"id": id} for id in dict.fromkeys(finding.id for finding in findings)]
     run = {
         "tool": {"driver": {"name": "nxpatch", "version": __version__, "rules": rules}},

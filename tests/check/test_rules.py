@@ -7,7 +7,7 @@ import pytest
 from nxpatch.environment.stack import Host, Package, Stack
 from nxpatch.matrix.identify import identify
 from nxpatch.matrix.releases import Matrix
-from nxpatch.matrix.rules import advise, judge_rules
+from nxpatch.matrix.rules import advise_patches, judge_rules
 from tests.support.stacks import (
     COLLECTIVES,
     DRIVER,
@@ -80,7 +80,7 @@ def fired(rule, case):
     packages = {name: Package(name, version) for name, version in case.items() if version}
     environment = Stack("test", "", packages, host, complete=True, system_complete=True)
     stack = identify(environment, Matrix("", matrix().releases, [rule]))
-    advice = advise(
+    advice = advise_patches(
         stack,
         [applied] if applied else [],
         lambda _, path: files and rule.sha256[path],

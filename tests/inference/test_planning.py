@@ -13,7 +13,7 @@ from nxpatch.verify.inference.batches import describe_requests, plan_batches, ti
 from nxpatch.verify.inference.client import Answer, TokenChoice
 from nxpatch.verify.inference.compare import compare
 from nxpatch.verify.inference.prompts import IMAGE_SIZES, RequestShape, choose_shapes, write_request
-from nxpatch.verify.inference.rounds import company
+from nxpatch.verify.inference.rounds import count_at_once
 
 
 @pytest.mark.parametrize(
@@ -78,10 +78,15 @@ def streams(*spans):
 
 
 def test_overlap_takes_interleaved_streams():
-    assert company(streams((0, 0.01), (0.005, 0.01), (0.052, 0.01), (1, 0.01))) == [3, 3, 3, 1]
-    assert company(streams((0, 0.01), (0.185, 0.01))) == [1, 1]
-    assert company(streams((0, 0.0001), (0.00005, 0.0001))) == [1, 1]
-    assert company([Answer(0), *streams((0, 0.01))]) == [1, 1]
+    assert count_at_once(streams((0, 0.01), (0.005, 0.01), (0.052, 0.01), (1, 0.01))) == [
+        3,
+        3,
+        3,
+        1,
+    ]
+    assert count_at_once(streams((0, 0.01), (0.185, 0.01))) == [1, 1]
+    assert count_at_once(streams((0, 0.0001), (0.00005, 0.0001))) == [1, 1]
+    assert count_at_once([Answer(0), *streams((0, 0.01))]) == [1, 1]
 
 
 def said(*steps, finish="length"):

@@ -1,6 +1,6 @@
 import pytest
 
-from nxpatch.verify.host.check import BATCH_SIZES, LARGEST_BATCH
+from nxpatch.verify.host.check import BATCH_SIZES, MAX_BATCH_SIZE
 from nxpatch.verify.host.schedules import HostPrompt, make_schedules
 
 
@@ -32,4 +32,4 @@ def test_every_batch_size_meets_every_situation(size):
 def test_the_plan_is_the_same_every_time_and_bounded():
     assert make_schedules(BATCH_SIZES) == make_schedules(BATCH_SIZES)
     assert len(make_schedules(BATCH_SIZES)) > 200
-    assert sum(len(schedule.steps) for schedule in make_schedules([LARGEST_BATCH])) < 4000
+    assert sum(len(schedule.steps) for schedule in make_schedules([MAX_BATCH_SIZE])) < 4000

@@ -57,7 +57,7 @@ def verify(
     options = VerifyOptions(**{field.name: given[field.name] for field in fields(VerifyOptions)})
     level = choose_level(level, url, bool(patch))
     refuse_unused(level, options)
-    check_values(given)
+    check_values(options)
     session = Session(timeout=timeout, logs=absolute_path(logs), on_progress=progress)
     run = Verification(level, session, dry_run, matrix, ignore, strict)
     try:

@@ -14,7 +14,7 @@ from nxpatch.commands.verify import gates
 from nxpatch.commands.verify.gates import TargetStack
 from nxpatch.commands.verify.options import VerifyOptions, absolute_path
 from nxpatch.commands.verify.verification import Verification
-from nxpatch.environment.artifacts import PARTIAL, read_artifacts
+from nxpatch.environment.artifacts import ARTIFACTS_VARIABLE, PARTIAL, read_artifacts
 from nxpatch.environment.instances import find_instance
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding
@@ -27,7 +27,6 @@ from nxpatch.verify.compile.staging import occupied
 from nxpatch.verify.compile.workdir import work_folder
 from nxpatch.verify.payload import payload_command
 from nxpatch.verify.serve.command import (
-    ARTIFACTS_VARIABLE,
     ServerSetup,
     serve_command,
     serve_variables,

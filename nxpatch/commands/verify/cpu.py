@@ -7,11 +7,11 @@ from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
 from nxpatch.commands.verify.verification import Verification
 from nxpatch.environment.instances import find_instance
 from nxpatch.report.errors import CannotTell
+from nxpatch.verify.compile.config import DEFAULT_BATCH_SIZE
 from nxpatch.verify.compile.model import download, find_model
 from nxpatch.verify.compile.settings import load_settings
 from nxpatch.verify.cpu.answers import (
-    DEFAULT_BATCH_SIZE,
-    LARGEST_BATCH_SIZE,
+    MAX_BATCH_SIZE,
     Serving,
     check_answers,
     require_small_weights,
@@ -21,8 +21,8 @@ from nxpatch.verify.cpu.worker import DEFAULT_PLATFORM, cpu_worker, require_stac
 
 def cpu_level(run: Verification, options: VerifyOptions) -> None:
     batch_size = options.batch_size or DEFAULT_BATCH_SIZE
-    if batch_size > LARGEST_BATCH_SIZE:
-        raise wrong_usage("batch_size", f"must be at most {LARGEST_BATCH_SIZE} at the cpu level")
+    if batch_size > MAX_BATCH_SIZE:
+        raise wrong_usage("batch_size", f"must be at most {MAX_BATCH_SIZE} at the cpu level")
     if options.real_weights and options.model is None:
         raise wrong_usage("real_weights", "needs --model")
     known, platform = load_settings(), DEFAULT_PLATFORM

@@ -16,10 +16,10 @@ from nxpatch.report.errors import BadInput, CannotTell, Stop
 from nxpatch.report.model import Finding
 from nxpatch.verify.compile.compiler import Provenance
 from nxpatch.verify.compile.settings import KnownSettings
-from nxpatch.verify.host.check import LARGEST_BATCH, verify_host
+from nxpatch.verify.host.check import MAX_BATCH_SIZE, verify_host
 
 _USE_URL = "Start the server yourself, and check it with --url."
-_FIRST_WITHOUT_NXDI = ">=0.21"
+_PLUGINS_WITHOUT_NXDI = ">=0.21"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class TargetStack:
 
 def require_nxdi(run: Verification, installed: TargetStack) -> None:
     plugin = installed.stack.version(PLUGIN)
-    if satisfies(plugin, _FIRST_WITHOUT_NXDI):
+    if satisfies(plugin, _PLUGINS_WITHOUT_NXDI):
         message = (
             f"{PLUGIN} {plugin} does not use NxDI, and nxpatch can neither compile for it "
             "nor start it."
@@ -96,7 +96,7 @@ def run_host_level(
     run.evidence = "host"
     try:
         report = verify_host(
-            installed.target, run.session, batch_size=min(batch_size, LARGEST_BATCH)
+            installed.target, run.session, batch_size=min(batch_size, MAX_BATCH_SIZE)
         )
         run.details |= report.details
         findings = [f for f in report.findings if f.level != "skipped" or f.undecided]

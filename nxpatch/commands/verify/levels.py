@@ -73,7 +73,7 @@ EVIDENCE = {
 }
 
 
-def choose_level(level: str | None, url: str | None, patch: bool = False) -> str:
+def choose_level(level: str | None, url: str | None, patch: bool) -> str:
     if patch and (level, url) != (None, None):
         raise wrong_usage("patch", "runs a patch's proof, so it does not go with --level or --url")
     if level not in (None, *LEVEL_CHOICES):

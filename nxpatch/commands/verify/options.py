@@ -43,7 +43,8 @@ class VerifyOptions:
     logs: AnyPath | None
 
 
-def check_values(options: Mapping[str, Any]) -> None:
+def check_values(given: VerifyOptions) -> None:
+    options = vars(given)
     for name, largest in _LARGEST.items():
         if options[name] is not None and not (is_count(options[name]) and options[name] <= largest):
             raise wrong_usage(name, f"must be a whole number from 1 to {largest}")

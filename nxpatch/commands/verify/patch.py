@@ -13,7 +13,7 @@ from nxpatch.patching.definition.download import is_url
 from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding
-from nxpatch.verify.proofs.runner import FAULT, PASSED, run_proofs
+from nxpatch.verify.proofs import FAULT, PASSED, run_proofs
 
 
 def patch_level(run: Verification, options: VerifyOptions) -> None:

@@ -24,15 +24,15 @@ NOT_VERIFIED = Finding(
 def in_doubt(
     workspace: Workspace, sources: Iterable[PatchSource | None], verdicts: Mapping[str, Verdict]
 ) -> list[PatchFolder]:
-    """The patches with a proof that are not on, and whose fault no baseline shows to be here."""
-    on = {entry.id for entry in workspace.survey.entries if entry.live}
+    """Patches with a proof that are not applied, and that no baseline shows to be needed here."""
+    applied = {entry.id for entry in workspace.survey.entries if entry.live}
 
-    def is_open(patch: PatchFolder) -> bool:
+    def is_unsure(patch: PatchFolder) -> bool:
         pinned = all(package.baseline for package in patch.manifest.package)
         kind = verdicts[patch.id].kind
         return kind in ("untested", "conflict") or (kind == "fits" and not pinned)
 
-    return [one for one in with_proofs(sources) if one.id not in on and is_open(one)]
+    return [one for one in with_proofs(sources) if one.id not in applied and is_unsure(one)]
 
 
 def no_longer_needed(run: ChangeRun, patches: Sequence[PatchFolder]) -> list[str]:
@@ -63,7 +63,7 @@ def no_longer_needed(run: ChangeRun, patches: Sequence[PatchFolder]) -> list[str
 def prove_applied(
     run: ChangeRun, sources: Mapping[str, PatchSource | None], notes: list[Finding]
 ) -> None:
-    """Run the patches' proofs, and the host level for those that no proof speaks for."""
+    """Run the patches' proofs, and the host level for those with no proof that can tell."""
     from nxpatch.commands.verify.command import verify
 
     python, proofs = _python(run), with_proofs(sources.values())

@@ -16,8 +16,7 @@ from nxpatch.verify.compile.settings import CompileSettings, KnownSettings, is_c
 
 DEFAULT_BATCH_SIZE = 4
 LNC_VARIABLE = "NEURON_LOGICAL_NC_CONFIG"
-# NeuronConfig keys that say what a flag says, the usual one first.
-# vLLM and NxDI must be told the same.
+# For each flag, the NeuronConfig keys that must agree with it, the usual one first.
 CONFIG_KEYS = {
     "batch_size": ("batch_size", "tkg_batch_size", "max_batch_size"),
     "tp_degree": ("tp_degree",),
@@ -38,7 +37,6 @@ _UNSUPPORTED = (
 )
 CONFIG_FLAG = "--neuron-config"
 TEXT, VISION = "text_neuron_config", "vision_neuron_config"
-Overrides = Mapping[str, Any] | AnyPath
 
 
 @dataclass(frozen=True)
@@ -209,7 +207,7 @@ def _unset(derived: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
     return {key: value for key, value in derived.items() if key not in config}
 
 
-def read_overrides(given: Overrides | None) -> dict[str, Any]:
+def read_overrides(given: Mapping[str, Any] | AnyPath | None) -> dict[str, Any]:
     """From a mapping, JSON text or a JSON file, with or without vLLM's outer key."""
     if given is None or isinstance(given, Mapping):
         document = dict(given or {})

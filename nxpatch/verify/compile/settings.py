@@ -41,7 +41,7 @@ class CompileSettings:
         names = {name.lower() for name in self.architectures or [architecture]}
         return architecture.lower() in names and bool(places & {instance.name, instance.family})
 
-    def under(self, later: CompileSettings) -> CompileSettings:
+    def overridden_by(self, later: CompileSettings) -> CompileSettings:
         return replace(
             later,
             tp_degree=later.tp_degree or self.tp_degree,
@@ -70,7 +70,7 @@ class Architecture:
 
     name: str
     model_type: str
-    named: str
+    named: str  # a pattern for its models' hub ids
     tiny: dict[str, Any] = field(default_factory=dict)
     tiny_vision: dict[str, Any] = field(default_factory=dict)
 
@@ -99,7 +99,7 @@ class KnownSettings:
         merged = CompileSettings()
         for entry in self.settings:
             if entry.applies_to(architecture, instance):
-                merged = merged.under(entry)
+                merged = merged.overridden_by(entry)
         return merged
 
     def launcher_for(self, vllm: str) -> Launcher | None:
@@ -111,6 +111,8 @@ class KnownSettings:
 
 @dataclass(frozen=True)
 class _TeamFile:
+    """A file given with --settings."""
+
     settings: list[CompileSettings]
 
 

@@ -12,11 +12,11 @@ from typing import Any
 from nxpatch.launch.model import Launch
 from nxpatch.report.errors import BadInput
 from nxpatch.report.model import Finding, indented
-from nxpatch.verify.cpu.remedies import Remedies
+from nxpatch.verify.compile.config import DEFAULT_BATCH_SIZE
 from nxpatch.verify.cpu.worker import Outcome, Worker, no_verdict
+from nxpatch.verify.repairs import MissingPatches
 
-DEFAULT_BATCH_SIZE = 4
-LARGEST_BATCH_SIZE = 64
+MAX_BATCH_SIZE = 64
 LARGEST_REAL_GIB = 3
 NOT_SHOWN = Finding(
     "cpu.not-shown",
@@ -81,6 +81,8 @@ def _no_twin(outcome: Outcome) -> Finding:
 
 @dataclass
 class _Answers:
+    """The result of the target's check of answers, to be put into findings."""
+
     worker: Worker
     serving: Serving
     result: Mapping[str, Any]
@@ -126,24 +128,24 @@ class _Answers:
         message = f"{crashed}.\n  {outcome.message[:200]}"
         if outcome.outcome == "fault":
             message = f"{TRAFFIC.get(kind, crashed)}: {outcome.message}"
-        patches = self._remedies.of(f"cpu.{kind}")
+        patches = self._missing.repairing(f"cpu.{kind}")
         if not patches:
             hint = f"No bundled patch that this target lacks is known to fix it. See:\n{self.log}"
             subject = "traffic" if kind in TRAFFIC else "model"
             return Finding(f"cpu.{kind}", "error", subject, message, hint)
         ids = [patch.id for patch in patches]
         message += f"\n{' or '.join(ids)} fixes a fault of this kind."
-        lines = [f"{id} is there, but outdated." for id in ids if id in self._remedies.outdated]
+        lines = [f"{id} is there, but outdated." for id in ids if id in self._missing.outdated]
         lines += [f"{one.id} changes what is compiled." for one in patches if one.manifest.graph]
         hint = "\n".join([*lines, self.worker.target.command("apply", *ids)])
         return Finding(f"cpu.{kind}", "error", ids[0], message, hint)
 
     @functools.cached_property
-    def _remedies(self) -> Remedies:
+    def _missing(self) -> MissingPatches:
         # Rules read the model's config.json from its folder, and the built-in model has none.
         folder = self.worker.session.log("model")
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps(self.result["config"]), encoding="utf-8")
         arguments = [str(folder), *self.result["flags"]]
         launch = Launch("serve", ["vllm", "serve"], arguments, dict(self.worker.variables))
-        return Remedies(self.worker.target, launch)
+        return MissingPatches(self.worker.target, launch)

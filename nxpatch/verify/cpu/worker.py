@@ -71,16 +71,16 @@ class Worker:
         request = {"call": call, "arguments": arguments, "log": log}
         job.write_text(json.dumps(request, default=str), encoding="utf-8")
         job.replace(job.with_suffix(".job"))
-        return self.outcome(self._jobs, log)
+        return self.wait_for(self._jobs, log)
 
-    def outcome(self, number: int, log: Path) -> Outcome:
-        """Wait for that job. Number 0 is the import."""
+    def wait_for(self, number: int, log: Path) -> Outcome:
+        """The outcome of that job. Number 0 is the import."""
         file = self._folder / f"{number}.outcome"
         while not file.exists():
             self.session.check_deadline()
             if (code := self._process.poll()) is not None:
                 message = f"The target's Python ended with exit code {code}, with no verdict."
-                raise CannotTell("cpu.stand-in", "nxpatch", message, _see(self._process.log))
+                raise CannotTell("cpu.stand-in", "nxpatch", message, see_log(self._process.log))
             self._pass_on_progress()
             time.sleep(POLL_SECONDS)
         return Outcome(log=log, **json.loads(file.read_bytes()))
@@ -114,10 +114,10 @@ def cpu_worker(
         command = [str(target.python), str(bundled("payloads") / "cpu/work.py"), folder, *unset]
         with supervised(command, session, "cpu", env=variables) as process:
             worker = Worker(target, session, process, Path(folder), variables)
-            imported = worker.outcome(0, process.log)
+            imported = worker.wait_for(0, process.log)
             if imported.outcome != "done":
                 message = f"The stack did not import on nxpatch's stand-ins: {imported.message}"
-                raise CannotTell("cpu.stand-in", "nxpatch", message, _see(process.log))
+                raise CannotTell("cpu.stand-in", "nxpatch", message, see_log(process.log))
             yield worker
 
 
@@ -138,9 +138,9 @@ def require_stack(target: Target) -> None:
 def no_verdict(outcome: Outcome) -> CannotTell:
     """The error for a job that our own stand-ins failed, or that was killed."""
     message = f"nxpatch could not run this on a CPU: {outcome.message.rstrip('.')}."
-    hint = f"That says nothing about the launch itself. {_see(outcome.log)}"
+    hint = f"That says nothing about the launch itself. {see_log(outcome.log)}"
     return CannotTell("cpu.stand-in", "nxpatch", message, hint)
 
 
-def _see(log: Path) -> str:
+def see_log(log: Path) -> str:
     return f"The log is:\n{log}"

@@ -1,4 +1,4 @@
-"""The host level: the installed NxDI's own Qwen3-VL code, with recorders in place of its graphs."""
+"""Runs the host level's schedules in the target, and reports on them."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from nxpatch.verify.session import Session
 
 SCRIPT = "host.py"
 BATCH_SIZES = (1, 2, 3, 4, 8, 16)
-LARGEST_BATCH = 256
+MAX_BATCH_SIZE = 256
 
 
 def batch_sizes(batch_size: int | None) -> list[int]:
     """Batch size 1 always runs too: it tells a batching fault from an NxDI that cannot be run."""
-    if batch_size is not None and not 1 <= batch_size <= LARGEST_BATCH:
-        message = f"The host level takes a --batch-size from 1 to {LARGEST_BATCH}."
+    if batch_size is not None and not 1 <= batch_size <= MAX_BATCH_SIZE:
+        message = f"The host level takes a --batch-size from 1 to {MAX_BATCH_SIZE}."
         raise BadInput("host.batch-size", "--batch-size", message)
     return list(BATCH_SIZES) if batch_size is None else sorted({1, batch_size})
 

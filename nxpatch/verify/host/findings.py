@@ -59,7 +59,7 @@ def obstacle(problems: Sequence[HostProblem]) -> Finding | None:
 
 
 def failures(
-    results: Sequence[Sequence[HostProblem]], remedy: Callable[[str], Remedy]
+    results: Sequence[Sequence[HostProblem]], remedy_for: Callable[[str], Remedy]
 ) -> Iterator[Finding]:
     """One finding for each kind of problem; `results` holds the problems of each schedule."""
     for kind, headline in _HEADLINES.items():
@@ -73,9 +73,9 @@ def failures(
             examples = {len(problem.step.requests) > 1: problem for problem in reversed(firsts)}
             lines = [f"Qwen3-VL {headline} in {len(firsts)} of {len(results)} schedules."]
             lines += [f"{_example(examples[several])}." for several in sorted(examples)]
-            cure = remedy(f"host.{kind}")
+            remedy = remedy_for(f"host.{kind}")
             yield Finding(
-                f"host.{kind}", "error", cure.patch or _MODEL, "\n".join(lines), cure.hint
+                f"host.{kind}", "error", remedy.patch or _MODEL, "\n".join(lines), remedy.hint
             )
 
 
@@ -87,11 +87,11 @@ def success(count: int, batch_sizes: Sequence[int]) -> Finding:
     return Finding("host.batching", "ok", _MODEL, message)
 
 
-def bucket_edge(problem: HostProblem, remedy: Callable[[str], Remedy]) -> Finding:
+def bucket_edge(problem: HostProblem, remedy_for: Callable[[str], Remedy]) -> Finding:
     message = "Qwen3-VL fails, at any batch size, on a prompt that exactly fills a bucket."
     message += f"\n{_example(problem)}."
-    cure = remedy("host.bucket-edge")
-    return Finding("host.bucket-edge", "warning", cure.patch or _MODEL, message, cure.hint)
+    remedy = remedy_for("host.bucket-edge")
+    return Finding("host.bucket-edge", "warning", remedy.patch or _MODEL, message, remedy.hint)
 
 
 def _example(problem: HostProblem) -> str:

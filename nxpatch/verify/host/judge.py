@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from nxpatch.verify.host.schedules import Schedule, ScheduledRequest, SchedulerStep
 
-Kind = Literal["crash", "shapes", "positions", "inputs", "answers", "harness"]
-Seen = Mapping[str, Any]
+ProblemKind = Literal["crash", "shapes", "positions", "inputs", "answers", "harness"]
+Observation = Mapping[str, Any]
 
 _TITLES = {
     "slot": "seq_id",
@@ -39,13 +39,13 @@ _INPUTS = {
 class HostProblem:
     """One thing that NxDI did wrong at one step of a schedule."""
 
-    kind: Kind
+    kind: ProblemKind
     batch_size: int
     step: SchedulerStep
     text: str  # what follows "At batch size N, "
 
 
-def judge(schedule: Schedule, observed: Sequence[Seen]) -> list[HostProblem]:
+def judge(schedule: Schedule, observed: Sequence[Observation]) -> list[HostProblem]:
     """`observed` ends at the first step that raised."""
     return [
         HostProblem(kind, schedule.batch_size, step, text)
@@ -54,14 +54,14 @@ def judge(schedule: Schedule, observed: Sequence[Seen]) -> list[HostProblem]:
     ]
 
 
-def describe_error(seen: Seen) -> str:
+def describe_error(seen: Observation) -> str:
     first_line: str = seen["error"].splitlines()[0]
     return first_line + (f" ({seen['place']})" if seen["place"] else "")
 
 
-def _judge_step(step: SchedulerStep, seen: Seen) -> Iterator[tuple[Kind, str]]:
+def _judge_step(step: SchedulerStep, seen: Observation) -> Iterator[tuple[ProblemKind, str]]:
     if "error" in seen:
-        kind: Kind = "harness" if seen["from_harness"] else "crash"
+        kind: ProblemKind = "harness" if seen["from_harness"] else "crash"
         yield kind, f"{_name(step)} raised {describe_error(seen)}"
     elif "given" in seen:
         yield "shapes", f"{_name(step)} gave the graph {_misfits(seen['given'], seen['traced'])}"
@@ -79,7 +79,7 @@ def _judge_step(step: SchedulerStep, seen: Seen) -> Iterator[tuple[Kind, str]]:
             yield "answers", f"{_name(step)} returned tokens {seen['answers']}, not {answers}"
 
 
-def _judge_row(request: ScheduledRequest, row: Seen) -> Iterator[tuple[Kind, str]]:
+def _judge_row(request: ScheduledRequest, row: Observation) -> Iterator[tuple[ProblemKind, str]]:
     length = len(request.tokens)
     got = {
         **row,
@@ -92,7 +92,7 @@ def _judge_row(request: ScheduledRequest, row: Seen) -> Iterator[tuple[Kind, str
         got[name] = [place for place in row[name] if place < length]
     for name, expected in request.expected().items():
         if got[name] != expected:
-            kind: Kind = "positions" if name in ("rotary", "positions") else "inputs"
+            kind: ProblemKind = "positions" if name in ("rotary", "positions") else "inputs"
             action = "was decoded" if request.generated else "was prefilled"
             yield kind, f"{request} {action} with {_contrast(name, got[name], expected)}"
 

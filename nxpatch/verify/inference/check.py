@@ -17,7 +17,7 @@ from nxpatch.verify.inference.discovery import discover
 from nxpatch.verify.inference.prompts import RequestShape, choose_shapes, longest_prompt
 from nxpatch.verify.inference.rounds import RequestHistory, run_round
 from nxpatch.verify.inference.sampling import check_sampling
-from nxpatch.verify.inference.traffic import Traffic
+from nxpatch.verify.inference.sender import Sender
 from nxpatch.verify.session import Session
 
 
@@ -40,33 +40,33 @@ def verify_server(
     """
     address = ServerAddress.parse(url)
     check_batch_size(batch_size)
-    traffic = Traffic(Client(address), session)
-    traffic.dialect.longest_prompt = longest_prompt(buckets)
+    sender = Sender(Client(address), session)
+    sender.dialect.longest_prompt = longest_prompt(buckets)
     histories: list[RequestHistory] = []
     findings: list[Finding] = []
     timings: list[throughput.Timing] = []
     try:
-        served = discover(traffic, model, vision, model_type=model_type, logprobs=logprobs)
+        served = discover(sender, model, vision, model_type=model_type, logprobs=logprobs)
         shapes = choose_shapes(
             batch_size,
             image_sizes=served.image_sizes,
             buckets=buckets,
-            max_length=traffic.dialect.max_length,
+            max_length=sender.dialect.max_length,
             template_tokens=served.template_tokens,
         )
-        shapes = _compare_answers(traffic, shapes, batch_size, histories)
+        shapes = _compare_answers(sender, shapes, batch_size, histories)
         judged = verdict.judge(histories, batch_size, sees_images=not served.notes)
         findings = [*judged, *served.notes]
         if any(finding.id == verdict.AGREE for finding in judged):
-            findings.append(check_sampling(traffic, histories, batch_size))
+            findings.append(check_sampling(sender, histories, batch_size))
         if any(finding.level == "error" for finding in findings):
             message = "Throughput was not measured, since the answers are wrong."
             findings.append(Finding("inference.speedup", "skipped", "throughput", message))
         else:
-            timings = throughput.measure(traffic, shapes, batch_size)
+            timings = throughput.measure(sender, shapes, batch_size)
             findings.append(throughput.judge_speedup(timings[-1], min_speedup))
-    except RequestFailed as fault:
-        cause = verdict.explain_fault(fault, traffic.step, has_answered=traffic.has_answered)
+    except RequestFailed as failure:
+        cause = verdict.explain_failure(failure, sender.step, has_answered=sender.has_answered)
         findings = [*(findings or verdict.cross_talk(histories)), cause]
     except CannotTell as timeout:
         findings = [*(findings or verdict.cross_talk(histories)), *timeout.findings]
@@ -74,30 +74,30 @@ def verify_server(
         "verify",
         target=str(address),
         findings=findings,
-        details={"inference": _details(traffic, histories, timings, batch_size)},
+        details={"inference": _details(sender, histories, timings, batch_size)},
         sections=[throughput.table(timings)] if timings else [],
     )
 
 
 def _compare_answers(
-    traffic: Traffic, shapes: list[RequestShape], batch_size: int, histories: list[RequestHistory]
+    sender: Sender, shapes: list[RequestShape], batch_size: int, histories: list[RequestHistory]
 ) -> list[RequestShape]:
     """Returns the shapes as the server took them."""
     while not histories or verdict.needs_another_round(histories):
-        run_round(traffic, shapes, batch_size, histories)
+        run_round(sender, shapes, batch_size, histories)
         shapes = [history.request.shape for history in histories[-len(shapes) :]]
     return shapes
 
 
 def _details(
-    traffic: Traffic,
+    sender: Sender,
     histories: list[RequestHistory],
     timings: list[throughput.Timing],
     batch_size: int,
 ) -> dict[str, Any]:
     return {
-        "url": str(traffic.client.address),
-        "model": traffic.dialect.model,
+        "url": str(sender.client.address),
+        "model": sender.dialect.model,
         "batch_size": batch_size,
         "most_at_once": verdict.most_at_once(histories),
         "logprobs": any(history.alone.steps for history in histories),
@@ -113,5 +113,5 @@ def _details(
             for history in histories
         ],
         "throughput": [asdict(timing) for timing in timings],
-        "log": str(traffic.log),
+        "log": str(sender.log),
     }

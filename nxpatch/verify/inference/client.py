@@ -17,7 +17,7 @@ import urllib3
 from nxpatch.report.secrets import redact
 from nxpatch.verify.inference.address import ServerAddress, api_key
 
-FaultKind = Literal["unreachable", "status", "broken", "malformed", "stalled"]
+FailureKind = Literal["unreachable", "status", "broken", "malformed", "stalled"]
 
 _REASONING_AND_CONTENT = ("reasoning_content", "reasoning", "content")
 _MASKED = -1000.0  # some servers give -9999 for each token that greedy sampling rules out
@@ -29,7 +29,7 @@ _CONNECT_SECONDS = 10.0
 class RequestFailed(Exception):
     """A request that got no whole answer."""
 
-    def __init__(self, kind: FaultKind, detail: str, status: int = 0) -> None:
+    def __init__(self, kind: FailureKind, detail: str, status: int = 0) -> None:
         super().__init__(detail)
         self.kind, self.detail, self.status = kind, detail, status
 
@@ -117,7 +117,7 @@ def _steps(logprobs: Any) -> list[TokenChoice]:
 
 
 class Client:
-    """Makes blocking HTTP calls to one server; `Traffic` runs them in threads."""
+    """A blocking HTTP client for one server; `Sender` runs its calls in threads."""
 
     def __init__(self, address: ServerAddress) -> None:
         self.address = address
@@ -162,10 +162,12 @@ class Client:
                 if reply.status_code != 200:
                     raise RequestFailed("status", _status_text(reply), reply.status_code)
                 yield reply
-        except RequestFailed as fault:
-            raise RequestFailed(fault.kind, self._quotable(fault.detail), fault.status) from None
+        except RequestFailed as failure:
+            raise RequestFailed(
+                failure.kind, self._quotable(failure.detail), failure.status
+            ) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise self._network_fault(error, patience) from None
+            raise self._network_failure(error, patience) from None
         except (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError):
             raise RequestFailed("malformed", "a reply that is not in OpenAI's format") from None
 
@@ -191,7 +193,7 @@ class Client:
         request.headers["Authorization"] = f"Bearer {self.key}"
         return request
 
-    def _network_fault(self, error: BaseException, patience: float) -> RequestFailed:
+    def _network_failure(self, error: BaseException, patience: float) -> RequestFailed:
         if isinstance(error, (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError)):
             return stalled(patience)
         connected = not isinstance(error, requests.RequestException) or any(

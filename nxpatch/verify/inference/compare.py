@@ -18,39 +18,47 @@ _FLAT = math.log(0.05)
 _RUN = 4  # this many words in a list's order do not appear by chance
 _STUCK = re.compile(r"(.{1,16}?)\1{7}", re.DOTALL)  # the same few characters, eight times over
 
-Kind = Literal["same", "tie", "adrift", "unexplained", "lost", "wrong", "leak"]
+# tie: they part where two tokens were nearly as likely.
+# adrift: they part after the model had left its list, even alone.
+# unexplained: they differ, and nothing shows a tie or a fault.
+# lost: the known answer was given alone, and not here.
+# wrong: logprobs show that they part where there was no tie.
+# leak: it holds another request's words.
+ComparisonKind = Literal["same", "tie", "adrift", "unexplained", "lost", "wrong", "leak"]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class AnswerComparison:
     """How an answer differs from the same request's answer alone, and why that is thought."""
 
-    kind: Kind
+    kind: ComparisonKind
     reason: str = ""
 
 
 def compare(
     request: CopyRequest, alone: Answer, other: Answer, neighbours: Iterable[CopyRequest] = ()
-) -> Comparison:
+) -> AnswerComparison:
     if other.text == alone.text:
-        return Comparison("same")
+        return AnswerComparison("same")
     own = _runs(request.expected) | _runs(words_of(alone.text))
     foreign = _runs(words_of(other.text)) - own
     for neighbour in neighbours:
         if foreign & _runs(neighbour.expected):
-            return Comparison("leak", f"it holds the words of request {neighbour.number}")
+            return AnswerComparison("leak", f"it holds the words of request {neighbour.number}")
     comparison = _by_logprobs(alone, other)
     if not comparison and (copied := _until_adrift(request, alone.text)):
-        adrift = Comparison("adrift", "the model had left the list there even alone")
+        adrift = AnswerComparison("adrift", "the model had left the list there even alone")
         comparison = adrift if other.text.startswith(copied) else None
     if comparison:
         # A tie excuses one token, not whatever follows it.
         if comparison.kind != "wrong" and _breaks_down(request, alone.text, other.text):
-            return Comparison("unexplained", "it may part at a near tie, but then turns to junk")
+            return AnswerComparison(
+                "unexplained", "it may part at a near tie, but then turns to junk"
+            )
         return comparison
     if request.answered_by(alone.text) and _strays(request, other.text):
-        return Comparison("lost", "it had the known answer alone, and lost it")
-    return Comparison("unexplained", "nothing shows a near tie there")
+        return AnswerComparison("lost", "it had the known answer alone, and lost it")
+    return AnswerComparison("unexplained", "nothing shows a near tie there")
 
 
 def follows_list(request: CopyRequest, text: str) -> bool:
@@ -86,7 +94,7 @@ def _runs(words: Sequence[str]) -> set[tuple[str, ...]]:
     return {tuple(words[start : start + _RUN]) for start in starts}
 
 
-def _by_logprobs(alone: Answer, other: Answer) -> Comparison | None:
+def _by_logprobs(alone: Answer, other: Answer) -> AnswerComparison | None:
     """Look at the first token that differs. After it the two have different contexts."""
     for one, two in zip(alone.steps, other.steps, strict=False):
         if one.token != two.token:
@@ -100,7 +108,7 @@ def _by_logprobs(alone: Answer, other: Answer) -> Comparison | None:
     return _at_fork([(step, rivals[0])]) if rivals else None
 
 
-def _at_fork(views: Sequence[tuple[TokenChoice, str]]) -> Comparison | None:
+def _at_fork(views: Sequence[tuple[TokenChoice, str]]) -> AnswerComparison | None:
     """Each view is one answer's step, and the token that the other answer took in its place."""
     if any(len(step.top) < 2 for step, _ in views):
         return None
@@ -110,7 +118,7 @@ def _at_fork(views: Sequence[tuple[TokenChoice, str]]) -> Comparison | None:
         for step, rival in views
     )
     if gap > TIE_GAP:
-        return Comparison("wrong", f"the two tokens are at least {gap:.2f} nats apart")
+        return AnswerComparison("wrong", f"the two tokens are at least {gap:.2f} nats apart")
     if all(rival in step.top and max(step.top.values()) > _FLAT for step, rival in views):
-        return Comparison("tie", f"the two tokens are {gap:.2f} nats apart")
+        return AnswerComparison("tie", f"the two tokens are {gap:.2f} nats apart")
     return None

@@ -20,7 +20,7 @@ from nxpatch.verify.inference.prompts import (
     RequestShape,
     write_request,
 )
-from nxpatch.verify.inference.traffic import Traffic
+from nxpatch.verify.inference.sender import Sender
 
 _PROBE = RequestShape(words=6, example_words=0)
 _LEAST_IMAGE_TOKENS = 32  # more than the words that ask about the image
@@ -41,22 +41,22 @@ class ServedModel:
 
 
 def discover(
-    traffic: Traffic, model: str | None, vision: bool | None, *, model_type: str, logprobs: bool
+    sender: Sender, model: str | None, vision: bool | None, *, model_type: str, logprobs: bool
 ) -> ServedModel:
-    """Find out what the server's model takes, and set the traffic's dialect to match."""
-    traffic.begin("finding out what is served")
-    listed = _listed_models(traffic)
-    traffic.dialect.model = model or _only_model(listed)
-    entry = listed.get(traffic.dialect.model, {})
-    traffic.dialect.max_length = token_count(entry.get("max_model_len"))
+    """Find out what the server's model takes, and set the sender's dialect to match."""
+    sender.begin("finding out what is served")
+    listed = _listed_models(sender)
+    sender.dialect.model = model or _only_model(listed)
+    entry = listed.get(sender.dialect.model, {})
+    sender.dialect.max_length = token_count(entry.get("max_model_len"))
     probe = write_request(0, _PROBE, random.Random(0))
-    answer = _first_answer(traffic, probe, listed)
+    answer = _first_answer(sender, probe, listed)
     for option in ("usage", "cache_salt", *["logprobs"] * logprobs):
-        answer = _try_option(traffic, probe, option) or answer
-    _try_option(traffic, probe, "truncate")
-    names = f"{model_type} {traffic.dialect.model} {entry.get('root')}"
+        answer = _try_option(sender, probe, option) or answer
+    _try_option(sender, probe, "truncate")
+    names = f"{model_type} {sender.dialect.model} {entry.get('root')}"
     sizes = QWEN2_VL_SIZES if _QWEN2_VL.search(names) else IMAGE_SIZES
-    images, notes = ((), []) if vision is False else _try_images(traffic, sizes, vision, answer)
+    images, notes = ((), []) if vision is False else _try_images(sender, sizes, vision, answer)
     counted = answer.prompt_tokens
     return ServedModel(
         max(0, counted - _PROBE.length) if counted else TEMPLATE_TOKENS, images, notes
@@ -64,24 +64,24 @@ def discover(
 
 
 def ask_fitted(
-    traffic: Traffic, number: int, shape: RequestShape, chance: random.Random
+    sender: Sender, number: int, shape: RequestShape, chance: random.Random
 ) -> tuple[CopyRequest, Answer]:
     """Ask alone, and shrink the request until the server takes it. Not all state their limits."""
     while True:
         request = write_request(number, shape, chance)
         try:
-            return request, traffic.ask(request)
-        except RequestFailed as fault:
-            if not fault.refusal or not (smaller := shape.smaller()):
+            return request, sender.ask(request)
+        except RequestFailed as failure:
+            if not failure.refusal or not (smaller := shape.smaller()):
                 raise
             shape = smaller
 
 
-def _listed_models(traffic: Traffic) -> dict[str, dict[str, Any]]:
+def _listed_models(sender: Sender) -> dict[str, dict[str, Any]]:
     try:
-        listing = traffic.models(_LISTING_PATIENCE)
-    except RequestFailed as fault:
-        if fault.kind in ("unreachable", "stalled"):
+        listing = sender.models(_LISTING_PATIENCE)
+    except RequestFailed as failure:
+        if failure.kind in ("unreachable", "stalled"):
             raise
         return {}
     entries = listing.get("data") if isinstance(listing, dict) else None
@@ -105,21 +105,21 @@ def _some(listed: dict[str, Any]) -> str:
     return quotable(", ".join(list(listed)[:8])) + (", ..." if len(listed) > 8 else "")
 
 
-def _first_answer(traffic: Traffic, probe: CopyRequest, listed: dict[str, Any]) -> Answer:
+def _first_answer(sender: Sender, probe: CopyRequest, listed: dict[str, Any]) -> Answer:
     try:
-        return traffic.ask(probe)
-    except RequestFailed as fault:
-        if not fault.refusal:
+        return sender.ask(probe)
+    except RequestFailed as failure:
+        if not failure.refusal:
             raise
-        refusal = fault
+        refusal = failure
     # A base model has no chat template.
-    traffic.dialect.chat = False
+    sender.dialect.chat = False
     try:
-        return traffic.ask(probe)
-    except RequestFailed as fault:
-        if not fault.refusal:
+        return sender.ask(probe)
+    except RequestFailed as failure:
+        if not failure.refusal:
             raise
-    model = traffic.dialect.model
+    model = sender.dialect.model
     if listed and model not in listed:
         message = f"The server does not serve {model}. It lists {_some(listed)}."
         raise BadInput("inference.unknown-model", "--model", message, "Name one with --model.")
@@ -129,42 +129,42 @@ def _first_answer(traffic: Traffic, probe: CopyRequest, listed: dict[str, Any]) 
     raise refusal
 
 
-def _try_option(traffic: Traffic, probe: CopyRequest, option: str) -> Answer | None:
-    traffic.dialect.options.add(option)
+def _try_option(sender: Sender, probe: CopyRequest, option: str) -> Answer | None:
+    sender.dialect.options.add(option)
     try:
-        answer: Answer | None = traffic.ask(probe)
-    except RequestFailed as fault:
+        answer: Answer | None = sender.ask(probe)
+    except RequestFailed as failure:
         # Any error may mean "not supported". If the server is down, the next request shows it.
-        if fault.kind in ("unreachable", "stalled"):
+        if failure.kind in ("unreachable", "stalled"):
             raise
         answer = None
     if not answer or (option == "logprobs" and not answer.steps):
-        traffic.dialect.options.remove(option)
+        sender.dialect.options.remove(option)
     return answer
 
 
 def _try_images(
-    traffic: Traffic, sizes: ImageSizes, vision: bool | None, plain: Answer
+    sender: Sender, sizes: ImageSizes, vision: bool | None, plain: Answer
 ) -> tuple[ImageSizes, list[Finding]]:
     def unchecked(reason: str) -> list[Finding]:
         message = f"Images were not checked: {reason}."
         return [Finding("inference.images", "skipped", "images", message, undecided=bool(vision))]
 
-    if not traffic.dialect.chat:
+    if not sender.dialect.chat:
         return (), unchecked("the server has no chat route for this model")
     # Unless it is set, the largest vision bucket has as many patches as the model has tokens.
-    if (traffic.dialect.max_length or IMAGE_PATCHES) < IMAGE_PATCHES:
+    if (sender.dialect.max_length or IMAGE_PATCHES) < IMAGE_PATCHES:
         return (), unchecked(f"one could end a server whose length is under {IMAGE_PATCHES}")
     shape = replace(_PROBE, image=sizes[0])
     try:
-        request, first = ask_fitted(traffic, 0, shape, random.Random(0))
-    except RequestFailed as fault:
-        expected = vision or _VISION_NAME.search(traffic.dialect.model)
-        if fault.kind in ("unreachable", "stalled") or (expected and not fault.refusal):
+        request, first = ask_fitted(sender, 0, shape, random.Random(0))
+    except RequestFailed as failure:
+        expected = vision or _VISION_NAME.search(sender.dialect.model)
+        if failure.kind in ("unreachable", "stalled") or (expected and not failure.refusal):
             raise
-        return (), unchecked(f"the server answered one with {fault.detail}")
+        return (), unchecked(f"the server answered one with {failure.detail}")
     # The same text with an image of another colour.
-    second = traffic.ask(write_request(1, request.shape, random.Random(0)))
+    second = sender.ask(write_request(1, request.shape, random.Random(0)))
     grew = (first.prompt_tokens or 0) > (plain.prompt_tokens or 0) + _LEAST_IMAGE_TOKENS
     if grew or first.text != second.text or vision:
         return sizes, []

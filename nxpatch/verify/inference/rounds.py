@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from nxpatch.verify.inference.batches import BatchKind, plan_batches
 from nxpatch.verify.inference.client import Answer
-from nxpatch.verify.inference.compare import Comparison, compare
+from nxpatch.verify.inference.compare import AnswerComparison, compare
 from nxpatch.verify.inference.discovery import ask_fitted
 from nxpatch.verify.inference.prompts import CopyRequest, RequestShape
-from nxpatch.verify.inference.traffic import Traffic
+from nxpatch.verify.inference.sender import Sender
 
 # Seconds for one whole answer, once the answers alone have shown what to expect.
 LEAST_PATIENCE = 60.0
@@ -28,8 +28,8 @@ class BatchedAnswer:
 
     kind: BatchKind
     answer: Answer
-    company: int  # the most that streamed at once, itself included
-    comparison: Comparison
+    at_once: int  # the most that streamed at once, itself included
+    comparison: AnswerComparison
 
 
 @dataclass
@@ -47,7 +47,7 @@ class RequestHistory:
 
 
 def run_round(
-    traffic: Traffic,
+    sender: Sender,
     shapes: Sequence[RequestShape],
     batch_size: int,
     histories: list[RequestHistory],
@@ -57,21 +57,19 @@ def run_round(
     chance = random.Random(first)  # the same requests on every run, so a verdict can be repeated
     for position, shape in enumerate(shapes):
         number = first + position + 1
-        traffic.begin(f"asking request {number} of {first + len(shapes)} alone")
-        histories.append(RequestHistory(position, *ask_fitted(traffic, number, shape, chance)))
+        sender.begin(f"asking request {number} of {first + len(shapes)} alone")
+        histories.append(RequestHistory(position, *ask_fitted(sender, number, shape, chance)))
     own = histories[first:]
-    _repeat_alone(traffic, own)
+    _repeat_alone(sender, own)
     slowest = max(history.alone.ended - history.alone.sent for history in own)
     # This is long enough even for a server that answers a batch one request at a time.
-    traffic.patience = max(LEAST_PATIENCE, 5 * batch_size * slowest)
+    sender.patience = max(LEAST_PATIENCE, 5 * batch_size * slowest)
     batches = plan_batches(len(own), batch_size)
     for number, batch in enumerate(batches, 1):
-        traffic.begin(
-            f"sending batch {number} of {len(batches)} ({batch.kind}, {batch.width} wide)"
-        )
+        sender.begin(f"sending batch {number} of {len(batches)} ({batch.kind}, {batch.width} wide)")
         members = [own[position] for position in batch.members]
-        answers = traffic.send([history.request for history in members], batch.width, batch.lag)
-        for history, answer, most in zip(members, answers, company(answers), strict=True):
+        answers = sender.send([history.request for history in members], batch.width, batch.lag)
+        for history, answer, most in zip(members, answers, count_at_once(answers), strict=True):
             others = (one.request for one in members if one is not history)
             comparison = compare(history.request, history.alone, answer, others)
             if comparison.kind == "tie":
@@ -79,25 +77,25 @@ def run_round(
             history.batched.append(BatchedAnswer(batch.kind, answer, most, comparison))
     # Ask the changed requests alone once more, in case the server varies even without batching.
     _repeat_alone(
-        traffic, [history for history in own if history.having("lost", "unexplained", "wrong")]
+        sender, [history for history in own if history.having("lost", "unexplained", "wrong")]
     )
 
 
-def _past_the_tie(history: RequestHistory, answer: Answer) -> Comparison | None:
+def _past_the_tie(history: RequestHistory, answer: Answer) -> AnswerComparison | None:
     """Answers that took the same side of a tie must still agree with each other."""
     others = (compare(history.request, one.answer, answer) for one in history.having("tie"))
     return next((comparison for comparison in others if comparison.kind == "wrong"), None)
 
 
-def _repeat_alone(traffic: Traffic, histories: Sequence[RequestHistory]) -> None:
+def _repeat_alone(sender: Sender, histories: Sequence[RequestHistory]) -> None:
     for history in reversed(histories):
-        traffic.begin(f"asking request {history.request.number} alone again")
-        again = traffic.ask(history.request)
+        sender.begin(f"asking request {history.request.number} alone again")
+        again = sender.ask(history.request)
         if compare(history.request, history.alone, again).kind not in ("same", "tie", "adrift"):
             history.other_alone = again
 
 
-def company(answers: Sequence[Answer]) -> list[int]:
+def count_at_once(answers: Sequence[Answer]) -> list[int]:
     """For each answer, the most that were streaming at once while it was, itself included.
 
     Requests that are sent together may still be served one by one, and then they prove nothing.
@@ -115,7 +113,7 @@ def company(answers: Sequence[Answer]) -> list[int]:
 
 
 def can_interleave(answer: Answer) -> bool:
-    """Whether it came in enough pieces for `company` to see another stream beside it."""
+    """Whether it came in enough pieces for `count_at_once` to see another stream beside it."""
     return 2 * len(_paced(answer.arrivals)) > MIN_SWAPS
 
 

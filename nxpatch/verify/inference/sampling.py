@@ -10,7 +10,7 @@ from nxpatch.verify.inference.client import Answer, RequestFailed
 from nxpatch.verify.inference.compare import compare
 from nxpatch.verify.inference.prompts import GREEDY, Sampling
 from nxpatch.verify.inference.rounds import RequestHistory, can_interleave
-from nxpatch.verify.inference.traffic import Traffic
+from nxpatch.verify.inference.sender import Sender
 from nxpatch.verify.inference.verdict import side_by_side
 from nxpatch.verify.repairs import repairing
 
@@ -35,26 +35,24 @@ class MixUp:
     text: str
 
 
-def check_sampling(
-    traffic: Traffic, histories: Sequence[RequestHistory], batch_size: int
-) -> Finding:
+def check_sampling(sender: Sender, histories: Sequence[RequestHistory], batch_size: int) -> Finding:
     """Uses requests whose answers no greedy batch changed, so that only the settings are new."""
     steady = [one for one in histories if one.having("same") == one.batched and one.alone.text]
     steady = steady[:_MOST_REQUESTS]
     if len(steady) < 2:
         return _unchecked("too few requests kept the same answer in every greedy batch")
-    traffic.begin("finding out how the server samples")
-    settings = _usable_settings(traffic, max(steady, key=lambda one: len(one.alone.text)))
+    sender.begin("finding out how the server samples")
+    settings = _usable_settings(sender, max(steady, key=lambda one: len(one.alone.text)))
     if not settings:
         return _unchecked("the server refuses a high temperature, or it changes nothing")
     seen: set[str] = set()
-    first = list(_mix(traffic, steady, settings, batch_size, seen))
+    first = list(_mix(sender, steady, settings, batch_size, seen))
     if not first:
         what = "temperature and top-k" if _PINNED in settings else "temperature"
         message = f"{len(steady) * len(settings)} requests side by side each kept their own {what}."
         return Finding("inference.sampling", "ok", SUBJECT, message)
     # A near tie gives the same other answer each time, while sampling gives new ones.
-    second = list(_mix(traffic, steady, settings, batch_size, seen))
+    second = list(_mix(sender, steady, settings, batch_size, seen))
     counted = f"{len(first + second)} of {2 * len(steady) * len(settings)} answers"
     if min(len(first), len(second)) < _MORE_THAN_CHANCE:
         message = f"Beside sampled requests, {counted} changed, which near ties may explain."
@@ -63,14 +61,14 @@ def check_sampling(
     return Finding(_MIXED_UP, "error", SUBJECT, message + _example(first[0]), _hint())
 
 
-def _usable_settings(traffic: Traffic, history: RequestHistory) -> list[Sampling]:
+def _usable_settings(sender: Sender, history: RequestHistory) -> list[Sampling]:
     """The settings to mix: those that the server, asked alone, is seen to follow."""
 
     def alone(sampling: Sampling) -> str | None:
         try:
-            return traffic.ask(replace(history.request, sampling=sampling)).text
-        except RequestFailed as fault:
-            if fault.refusal:
+            return sender.ask(replace(history.request, sampling=sampling)).text
+        except RequestFailed as failure:
+            if failure.refusal:
                 return None
             raise
 
@@ -82,7 +80,7 @@ def _usable_settings(traffic: Traffic, history: RequestHistory) -> list[Sampling
 
 
 def _mix(
-    traffic: Traffic,
+    sender: Sender,
     steady: Sequence[RequestHistory],
     settings: Sequence[Sampling],
     batch_size: int,
@@ -90,12 +88,12 @@ def _mix(
 ) -> Iterator[MixUp]:
     """Each request takes each setting once, and joins a batch of others that is under way."""
     for turn in range(len(settings)):
-        traffic.begin(f"mixing sampling settings, batch {turn + 1} of {len(settings)}")
+        sender.begin(f"mixing sampling settings, batch {turn + 1} of {len(settings)}")
         requests = [
             replace(history.request, sampling=settings[(place + turn) % len(settings)])
             for place, history in enumerate(steady)
         ]
-        answers = traffic.send(requests, batch_size, _LAG)
+        answers = sender.send(requests, batch_size, _LAG)
         for history, request, answer in zip(steady, requests, answers, strict=True):
             if _is_mixed_up(history, request.sampling, answer, seen):
                 seen.add(answer.text)

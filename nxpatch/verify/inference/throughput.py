@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from nxpatch.report.model import Finding, Table
 from nxpatch.verify.inference.batches import timing_levels
 from nxpatch.verify.inference.prompts import RequestShape, write_request
-from nxpatch.verify.inference.traffic import Traffic
+from nxpatch.verify.inference.sender import Sender
 
 REQUESTS_PER_STREAM = 4
 
@@ -27,19 +27,19 @@ class Timing:
     speedup: float  # of tokens per second, over concurrency 1
 
 
-def measure(traffic: Traffic, accepted: Sequence[RequestShape], batch_size: int) -> list[Timing]:
+def measure(sender: Sender, accepted: Sequence[RequestShape], batch_size: int) -> list[Timing]:
     """Every level gets the same mix: the shortest text shape, and the first image shape if any."""
     text = min((shape for shape in accepted if not shape.image), key=lambda shape: shape.length)
     image = next((shape for shape in accepted if shape.image), text)
     # One word fewer, since new random words may take more tokens than the server has room for.
     mix = [replace(shape, words=shape.words - 1) for shape in (text, image)]
-    traffic.dialect.options.discard("logprobs")  # they slow a server down
+    sender.dialect.options.discard("logprobs")  # they slow a server down
     chance = random.Random()  # unseeded, or a second run would find the first in the cache
     timings: list[Timing] = []
     for width in timing_levels(batch_size):
-        traffic.begin(f"timing concurrency {width} of {batch_size}")
+        sender.begin(f"timing concurrency {width} of {batch_size}")
         numbers = range(width * REQUESTS_PER_STREAM)
-        answers = traffic.send([write_request(n, mix[n % 2], chance) for n in numbers], width)
+        answers = sender.send([write_request(n, mix[n % 2], chance) for n in numbers], width)
         seconds = max(one.ended for one in answers) - min(one.sent for one in answers)
         rate = sum(one.tokens for one in answers) / seconds
         waits = [one.arrivals[0] - one.sent for one in answers if one.arrivals]

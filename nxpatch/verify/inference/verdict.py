@@ -29,7 +29,7 @@ _CLEARER = "Use a server that returns logprobs, or a model that can repeat a lis
 _SERVER_LOG = "Find the first cause in the server's log:\nnxpatch explain SERVER_LOG"
 
 
-def guilty(histories: Sequence[RequestHistory]) -> list[RequestHistory]:
+def changed_by_batching(histories: Sequence[RequestHistory]) -> list[RequestHistory]:
     """The requests that show batching to be at fault; empty if nothing does."""
     rounds = _rounds(histories)
     if any(history.other_alone for history in histories):
@@ -47,7 +47,7 @@ def guilty(histories: Sequence[RequestHistory]) -> list[RequestHistory]:
 
 def needs_another_round(histories: Sequence[RequestHistory]) -> bool:
     settled = (
-        guilty(histories)
+        changed_by_batching(histories)
         or _tolerated(histories)
         or any(history.other_alone for history in histories)
     )
@@ -70,15 +70,15 @@ def _tolerated(histories: Sequence[RequestHistory]) -> bool:
 
 
 def cross_talk(histories: Sequence[RequestHistory]) -> list[Finding]:
-    if not (culprits := guilty(histories)):
+    if not (changed := changed_by_batching(histories)):
         return []
     bad = [
         (history, history.having("leak", "wrong") or history.having(*_DOUBTS))
-        for history in culprits
+        for history in changed
     ]
     kinds = dict.fromkeys(one.kind for _, ones in bad for one in ones)
     lines = [
-        f"Batching changes answers: {len(culprits)} of {len(histories)} requests got "
+        f"Batching changes answers: {len(changed)} of {len(histories)} requests got "
         f"another answer than alone (batches: {', '.join(kinds)}).",
         *(line for history, ones in bad[:_EXAMPLES] for line in _example(history, ones[0])),
     ]
@@ -109,9 +109,9 @@ def judge(
 
 
 def most_at_once(histories: Sequence[RequestHistory]) -> int:
-    company = [one.company for history in histories for one in history.batched]
-    by_chance = sum(most > 1 for most in company) < _LEAST_OVERLAP * len(company)
-    return 1 if by_chance else max(company, default=0)
+    counts = [one.at_once for history in histories for one in history.batched]
+    by_chance = sum(most > 1 for most in counts) < _LEAST_OVERLAP * len(counts)
+    return 1 if by_chance else max(counts, default=0)
 
 
 def _undecided(id: str, message: str, hint: str) -> Finding:
@@ -177,7 +177,7 @@ def _no_overlap(histories: Sequence[RequestHistory]) -> Finding:
 
 
 def _agreement(histories: Sequence[RequestHistory]) -> Finding:
-    shared = [one for history in histories for one in history.batched if one.company > 1]
+    shared = [one for history in histories for one in history.batched if one.at_once > 1]
     kinds = Counter(one.comparison.kind for one in shared)
     message = (
         f"{kinds['same']} of {len(shared)} answers that overlapped in batching, up to "
@@ -263,29 +263,29 @@ def side_by_side(*labelled: tuple[str, str]) -> list[str]:
     return [f"  {label}: {lead + text[start : start + 52]!r}" for label, text in labelled]
 
 
-def explain_fault(fault: RequestFailed, step: str, *, has_answered: bool) -> Finding:
+def explain_failure(failure: RequestFailed, step: str, *, has_answered: bool) -> Finding:
     """An error where the server failed; undecided where the check could not get at it."""
-    message = f"A request to the server failed while {step}. It got {fault.detail}."
+    message = f"A request to the server failed while {step}. It got {failure.detail}."
 
     def undecided(id: str, hint: str, subject: str = "server") -> Finding:
         return Finding(f"inference.{id}", "skipped", subject, message, hint, undecided=True)
 
-    if fault.status in (401, 403):
+    if failure.status in (401, 403):
         names = " or ".join(KEY_VARIABLES)
         return undecided("unauthorised", f"Put its key in {names}; the first that is set is used.")
-    if fault.status == 429:
+    if failure.status == 429:
         return undecided("rate-limited", "Run the check against the server itself, with no limit.")
-    if 300 <= fault.status < 400:
+    if 300 <= failure.status < 400:
         return undecided("redirected", "Give --url the final address: redirects are not followed.")
     if not has_answered:
-        if fault.kind in ("unreachable", "stalled") or fault.status in (502, 503, 504):
+        if failure.kind in ("unreachable", "stalled") or failure.status in (502, 503, 504):
             return undecided(
                 "unreachable", "Check --url, and that the server has finished starting."
             )
-        if fault.kind == "malformed" or fault.refusal:
+        if failure.kind == "malformed" or failure.refusal:
             return undecided("not-understood", "Check that --url is an OpenAI-compatible server.")
-    if fault.kind == "stalled":
+    if failure.kind == "stalled":
         return Finding("inference.hang", "error", "server", message, _SERVER_LOG)
-    if fault.kind == "status":
+    if failure.kind == "status":
         return Finding("inference.server-error", "error", "server", message, _SERVER_LOG)
     return Finding("inference.crash", "error", "server", message, _SERVER_LOG)

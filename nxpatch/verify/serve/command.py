@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nxpatch.environment.artifacts import ARTIFACTS_VARIABLE
 from nxpatch.verify.compile.config import LNC_VARIABLE, CompileConfig
 from nxpatch.verify.compile.settings import Launcher, is_count
 
-ARTIFACTS_VARIABLE = "NEURON_COMPILED_ARTIFACTS"
 LOOPBACK = "127.0.0.1"
 
 _PRIVATE = {

@@ -11,14 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from nxpatch.environment.artifacts import CONFIG
+from nxpatch.environment.artifacts import ARTIFACTS_VARIABLE, CONFIG
 from nxpatch.environment.interpreter import Target
 from nxpatch.report.errors import CannotTell, Stop
 from nxpatch.report.model import Finding, Report
 from nxpatch.verify.compile.settings import Launcher
 from nxpatch.verify.process import POLL_SECONDS, Process, ProcessFailed, supervised
 from nxpatch.verify.serve.command import (
-    ARTIFACTS_VARIABLE,
     LOOPBACK,
     ServerSetup,
     serve_command,

@@ -15,18 +15,20 @@ from nxpatch.logs.signatures import Signature
 from nxpatch.report.model import Finding
 from nxpatch.verify.cpu.rehearsal.settings import TP, Setting
 from nxpatch.verify.cpu.rehearsal.start import Starter
-from nxpatch.verify.cpu.worker import Outcome
+from nxpatch.verify.cpu.worker import Outcome, see_log
 
 _MOST_TRIALS = 24
-# Subjects that a search can better, and what to blame if it finds nothing.
+# Subjects so vague that a search is worth it, each with what to blame if that finds nothing.
 _TOO_VAGUE = {"": "--model", "vllm": "--model", "override_neuron_config": "override_neuron_config"}
 _PATH = re.compile(r"[\w.~-]*(?:/[\w.-]+)+/?|[\w-]+\.(?:jinja|json)\b")
 
 
-def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) -> Finding:
+def explain_failed_start(
+    failed: Outcome, starter: Starter, signatures: Sequence[Signature]
+) -> Finding:
     """The first failure in the words of `explain`, if it knows it, and else in the stack's own."""
     said = failed.message.partition(" [type=")[0]  # pydantic goes on to list every argument
-    log = f"The log is:\n{failed.log}"
+    log = see_log(failed.log)
     if starter.launch.from_keywords and said.startswith("FlagsRefused"):
         message = f"The launch was not rehearsed, because a keyword cannot be a flag: {said}"
         return Finding("rehearse.not-run", "skipped", "launch", message, log, undecided=True)
@@ -39,11 +41,11 @@ def why_not(failed: Outcome, starter: Starter, signatures: Sequence[Signature]) 
     elif path := _missing_path(failed, starter):
         message = f"The start needs {path}, which is not here. It ends with {said}"
         hint = f"Rehearse where the launch's files are. {log}"
-        subject = next((one.name for one in _settings(starter) if path in str(one.value)), path)
+        subject = next((one.name for one in _suspects(starter) if path in str(one.value)), path)
         return Finding("rehearse.no-file", "skipped", subject, message, hint, undecided=True)
     if finding.subject not in _TOO_VAGUE:
         return replace(finding, hint=f"{finding.hint}\n{log}".lstrip())
-    for one in _settings(starter):
+    for one in _suspects(starter):
         if _mentions(said, one.name) and _quotes(said, one.value):  # plain enough with no search
             return replace(finding, subject=one.name, hint=log)
     if setting := _Search(failed, said, starter).culprit():
@@ -60,8 +62,8 @@ def _whole_error(failed: Outcome) -> str:
     return failed.traceback.rpartition(f"{kind}: ")[2].partition(" [type=")[0]
 
 
-def _settings(starter: Starter) -> list[Setting]:
-    """Much else that is wrong is harmless on one core, so the TP degree is the last suspect."""
+def _suspects(starter: Starter) -> list[Setting]:
+    """The suspects, with the TP degree last: many other faults also go away on one core."""
     launch = starter.launch
     flags = sorted(launch.flags, key=lambda flag: flag.name == TP)
     return list(dict.fromkeys([*launch.keys, *launch.variables, *flags]))
@@ -79,14 +81,14 @@ def _quotes(text: str, value: object) -> bool:
 
 
 class _Search:
-    """Takes out groups of settings. Where the failure stays the same, all of them are innocent."""
+    """A search for the setting to blame, which starts the launch with groups of them left out."""
 
     def __init__(self, failed: Outcome, said: str, starter: Starter) -> None:
         self._failed, self._said, self._starter = failed, said, starter
         self._tried: dict[tuple[Setting, ...], Outcome] = {}
 
     def culprit(self) -> Setting | None:
-        settings = _settings(self._starter)
+        settings = _suspects(self._starter)
         last_lines = "\n".join(self._failed.traceback.splitlines()[-4:])
         named = [one for one in settings if _mentions(self._said, one.name)]
         named += [one for one in settings if _quotes(self._said, one.value)]
@@ -113,7 +115,7 @@ class _Search:
 def _named(said: str, starter: Starter) -> str:
     """No one setting cures it, so blame what the error names: a setting, or a key of the model."""
     absent = [flag for flag in starter.launch.all_flags if "-" in flag[2:]]
-    for name in [*(setting.name for setting in _settings(starter)), *absent]:
+    for name in [*(setting.name for setting in _suspects(starter)), *absent]:
         if _mentions(said, name):
             return name
     try:

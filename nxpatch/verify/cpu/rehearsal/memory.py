@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nxpatch.environment.instances import Instance, find_instance
@@ -128,7 +128,7 @@ def _more_cores(
 
 def _larger_cores(need: CoreMemory, instance: Instance) -> Iterator[str]:
     for other in sorted(_sizes(), key=lambda one: one.cores or 0):
-        there = CoreMemory(need.weights, need.kv_cache, need.cores, other.default_lnc)
+        there = replace(need, lnc=other.default_lnc)
         room = there.room_on(other) or 0
         enough = (other.cores or 0) >= need.cores * other.default_lnc
         if other.family != instance.family and enough and need.total <= room * _ADVISED_SHARE:
@@ -141,8 +141,6 @@ def _sizes() -> list[Instance]:
 
 
 def _gib(count: int) -> str:
-    return (
-        f"{count / _GIB:.1f}".removesuffix(".0") + " GiB"
-        if count >= _GIB / 10
-        else f"{count / 2**20:.0f} MiB"
-    )
+    if count < _GIB / 10:
+        return f"{count / 2**20:.0f} MiB"
+    return f"{count / _GIB:.1f}".removesuffix(".0") + " GiB"

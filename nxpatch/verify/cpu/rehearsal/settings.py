@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nxpatch.environment.artifacts import ARTIFACTS_VARIABLE
 from nxpatch.launch.model import Launch
 from nxpatch.launch.vllm.options import Option
 from nxpatch.launch.vllm.parser import ParsedLaunch
@@ -15,7 +16,6 @@ from nxpatch.launch.words import Unknown, shown, unknown_in
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding
 
-ARTIFACTS = "NEURON_COMPILED_ARTIFACTS"
 TP = "--tensor-parallel-size"
 _ADDITIONAL = "--additional-config"
 # The variables that decide what vLLM, the plugin and NxDI build. No other is passed on, because it
@@ -64,8 +64,8 @@ class LaunchSettings:
     other_models: Sequence[str] = ()  # a draft, a tokenizer or a config from somewhere else
     revision: str | None = None
     cwd: str = ""  # where its relative paths start
-    all_flags: Collection[str] = ()  # that this vLLM has
-    from_keywords: bool = False  # of an engine in Python, which the flags only stand for
+    all_flags: Collection[str] = ()  # every flag that this vLLM has
+    from_keywords: bool = False  # the flags were made from a Python engine's keywords
 
     @property
     def words(self) -> list[str]:
@@ -82,11 +82,13 @@ class LaunchSettings:
     @property
     def environment(self) -> dict[str, str]:
         """The variables to set. The artifacts are only ever read, so theirs is not one."""
-        return {one.name: one.value for one in self.variables if one.name != ARTIFACTS}
+        return {one.name: one.value for one in self.variables if one.name != ARTIFACTS_VARIABLE}
 
     @property
     def artifacts(self) -> str | None:
-        return next((self.path(one.value) for one in self.variables if one.name == ARTIFACTS), None)
+        return next(
+            (self.path(one.value) for one in self.variables if one.name == ARTIFACTS_VARIABLE), None
+        )
 
     def path(self, given: str) -> str:
         return os.path.abspath(os.path.join(self.cwd, os.path.expanduser(given)))
@@ -101,7 +103,7 @@ class LaunchSettings:
 
     def at_tp(self, old: int, new: int) -> LaunchSettings:
         """This launch, compiled afresh for another TP degree."""
-        rest = self.without([Setting(TP), Setting(ARTIFACTS)])
+        rest = self.without([Setting(TP), Setting(ARTIFACTS_VARIABLE)])
         keys = [
             replace(key, value=new) if key.name in _COUNTS_OF_CORES and key.value == old else key
             for key in self.keys
@@ -114,7 +116,7 @@ def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
     launch, values = parsed.launch, parsed.values
     if launch.optimum:
         raise _not_rehearsed("Hugging Face's plugin serves it, not AWS's", "")
-    if reason := _why_not(parsed):
+    if reason := _too_little_known(parsed):
         hint = "Give the whole command, with every value written out."
         raise _not_rehearsed(reason, hint)
     if parsed.refusals:
@@ -132,10 +134,14 @@ def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
             # A true or false after a switch that is not refused is a word that vLLM ignores.
             Setting(option.name, option.words[:1] if option.complaint == "switch" else option.words)
             for option in parsed.options
-            if option.name not in taken_apart and not _doubt(option)
+            if option.name not in taken_apart and not _unknown_value(option)
         ],
         list(_keys(config)) if isinstance(config, dict) else [],
-        [Setting(name, known[name]) for name in (*_VARIABLES, ARTIFACTS) if known.get(name)],
+        [
+            Setting(name, known[name])
+            for name in (*_VARIABLES, ARTIFACTS_VARIABLE)
+            if known.get(name)
+        ],
         {name: known[name] for name in _HUB_VARIABLES if name in known},
         [name for name in others if isinstance(name, str) and name not in ("ngram", "[ngram]")],
         values.get("--revision"),
@@ -145,18 +151,20 @@ def settings_of(parsed: ParsedLaunch) -> LaunchSettings:
     )
 
 
-def about_the_reading(parsed: ParsedLaunch, *, linted: bool) -> Iterator[Finding]:
+def about_what_is_left_out(parsed: ParsedLaunch, *, linted: bool) -> Iterator[Finding]:
     """What a rehearsal of this launch does not know, or does not pass on.
 
     `linted` says that lint judged it for the target, and not for the stack of its image.
     """
     launch = parsed.launch
-    unknown = [*map(_doubt, parsed.options), unknown_in(launch.cwd)]
+    unknown = [*map(_unknown_value, parsed.options), unknown_in(launch.cwd)]
     for doubt in dict.fromkeys(filter(None, [*unknown, launch.more_variables])):
         message = f"The launch is rehearsed as far as it is known, but {doubt.reason}."
         hint = "Give the command with every value and variable written out."
         yield Finding("rehearse.partial", "skipped", "launch", message, hint, undecided=True)
-    if names := sorted(launch.variables.keys() - {*_VARIABLES, *_HUB_VARIABLES, ARTIFACTS}):
+    if names := sorted(
+        launch.variables.keys() - {*_VARIABLES, *_HUB_VARIABLES, ARTIFACTS_VARIABLE}
+    ):
         message = f"These variables were not passed on: {', '.join(names)}."
         yield Finding("rehearse.variables-left-out", "skipped", names[0], message)
     if launch.elsewhere:
@@ -167,20 +175,27 @@ def about_the_reading(parsed: ParsedLaunch, *, linted: bool) -> Iterator[Finding
         )
 
 
-def _why_not(parsed: ParsedLaunch) -> str:
+def _too_little_known(parsed: ParsedLaunch) -> str:
     if parsed.launch.entry == "fragment":
         return "it is only part of a launch"
     doubts = [
         parsed.hidden,
-        *(_doubt(option) for option in parsed.options if option.name not in _ONLY_THE_SERVER),
-        *(unknown_in(parsed.launch.variables.get(name, "")) for name in (*_VARIABLES, ARTIFACTS)),
+        *(
+            _unknown_value(option)
+            for option in parsed.options
+            if option.name not in _ONLY_THE_SERVER
+        ),
+        *(
+            unknown_in(parsed.launch.variables.get(name, ""))
+            for name in (*_VARIABLES, ARTIFACTS_VARIABLE)
+        ),
     ]
     if unknown := next(filter(None, doubts), None):
         return shown(unknown.reason)
     return "" if isinstance(parsed.values["model"], str) else "it names no model"
 
 
-def _doubt(option: Option) -> Unknown | None:
+def _unknown_value(option: Option) -> Unknown | None:
     if isinstance(option.value, Unknown):
         return option.value
     return next(filter(None, map(unknown_in, option.words)), None)

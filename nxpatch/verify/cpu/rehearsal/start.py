@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nxpatch.environment.artifacts import read_artifacts
+from nxpatch.environment.artifacts import ARTIFACTS_VARIABLE, read_artifacts
 from nxpatch.environment.instances import Instance
 from nxpatch.report.model import Finding, indented
-from nxpatch.verify.cpu.rehearsal.settings import ARTIFACTS, LaunchSettings
+from nxpatch.verify.cpu.rehearsal.settings import LaunchSettings
 from nxpatch.verify.cpu.worker import Outcome, Worker
 
 _MOST_BUCKETS_SHOWN = 12
@@ -18,7 +18,7 @@ _MOST_BUCKETS_SHOWN = 12
 
 @dataclass(frozen=True)
 class Starter:
-    """Starts one launch in a worker, as it is or with some settings changed."""
+    """One launch and its worker, ready to be started as it is or with some settings changed."""
 
     worker: Worker
     launch: LaunchSettings
@@ -40,9 +40,14 @@ class Starter:
         return self.worker.run("start:check", request, name=name)
 
 
+def graphs_of(started: Mapping[str, Any]) -> dict[str, Any]:
+    """The buckets of each graph."""
+    return {tag: sizes for model in started["models"] for tag, sizes in model["graphs"].items()}
+
+
 def about_the_start(started: Mapping[str, Any], launch: LaunchSettings) -> Iterator[Finding]:
     """`started` is the value of a start that went well."""
-    graphs = {tag: sizes for model in started["models"] for tag, sizes in model["graphs"].items()}
+    graphs = graphs_of(started)
     verb = "compile" if started["compiles"] else "load"
     message = (
         f"{started['architecture']} starts at TP {started['models'][0]['tp_degree']}, "
@@ -77,13 +82,13 @@ def _buckets(sizes: Sequence[Any]) -> str:
 def _about_artifacts(folder: str, *, compiles: bool) -> Finding:
     if not compiles:
         message = f"The artifacts in {folder} would be loaded, with the settings saved in them."
-        return Finding("rehearse.artifacts", "info", ARTIFACTS, message)
+        return Finding("rehearse.artifacts", "info", ARTIFACTS_VARIABLE, message)
     if not read_artifacts(folder).exists:
         message = f"{folder} holds no artifacts here, so the model would be compiled into it."
-        return Finding("rehearse.artifacts", "info", ARTIFACTS, message)
+        return Finding("rehearse.artifacts", "info", ARTIFACTS_VARIABLE, message)
     message = f"The plugin would not load what is in {folder}, and would compile over it."
     hint = 'The log of the start has its reason, before "Unable to find precompiled artifacts".'
-    return Finding("rehearse.recompile", "warning", ARTIFACTS, message, hint)
+    return Finding("rehearse.recompile", "warning", ARTIFACTS_VARIABLE, message, hint)
 
 
 def _about_images(

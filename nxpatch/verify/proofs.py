@@ -8,7 +8,7 @@ from nxpatch.environment.interpreter import Target
 from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.report.errors import CannotTell
 from nxpatch.report.model import Finding
-from nxpatch.verify.cpu.worker import Outcome, cpu_worker, require_stack
+from nxpatch.verify.cpu.worker import Outcome, cpu_worker, require_stack, see_log
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.process import ProcessFailed
 from nxpatch.verify.session import Session
@@ -19,7 +19,7 @@ PASSED, FAULT = "proof.passed", "proof.fault"
 def run_proofs(
     target: Target, session: Session, patches: Sequence[PatchFolder]
 ) -> Iterator[Finding]:
-    """A finding for each patch, by behaviour alone. Raises CannotTell for want of a stack."""
+    """A finding for each patch, by behaviour alone. Raises CannotTell if one needs a stack."""
     try:
         require_stack(target)
     except CannotTell:
@@ -40,10 +40,9 @@ def run_proofs(
 def _without_stack(target: Target, session: Session, patch: PatchFolder) -> Outcome:
     session.progress(f"running the proof of {patch.id}")
     name = f"proof-{patch.id}"
+    request = {"path": str(patch.proof)}
     try:
-        result = run_payload(
-            target, session, "prove_without_stack.py", {"path": str(patch.proof)}, name=name
-        )
+        result = run_payload(target, session, "prove_without_stack.py", request, name=name)
     except ProcessFailed as failure:
         return Outcome("killed", failure.log, message=failure.findings[-1].message)
     return Outcome(log=session.log(f"{name}.log"), **result)
@@ -61,5 +60,4 @@ def _verdict(patch: PatchFolder, outcome: Outcome, target: Target) -> Finding:
         message = f"The proof of {id} does not apply here: {reason}."
         return Finding("proof.not-applicable", "skipped", id, message, undecided=True)
     message = f"The proof of {id} ended with no verdict: {reason}."
-    hint = f"The log is:\n{outcome.log}"
-    return Finding("proof.no-verdict", "skipped", id, message, hint, undecided=True)
+    return Finding("proof.no-verdict", "skipped", id, message, see_log(outcome.log), undecided=True)

@@ -31,9 +31,7 @@ class Dialect:
 
     model: str = ""
     chat: bool = True
-    options: set[str] = field(
-        default_factory=set
-    )  # of "truncate", "usage", "logprobs", "cache_salt"
+    options: set[str] = field(default_factory=set)  # truncate, usage, logprobs, cache_salt
     longest_prompt: int = SAFE_PROMPT
     max_length: int | None = None
 
@@ -72,8 +70,8 @@ def _messages(request: CopyRequest) -> list[dict[str, Any]]:
 Call = Callable[[threading.Event, Callable[[Answer], None]], Any]
 
 
-class Traffic:
-    """Sends the check's requests to one server, alone or together, and logs each exchange."""
+class Sender:
+    """The check's line to one server. It sends requests, alone or together, and logs each."""
 
     def __init__(self, client: Client, session: Session) -> None:
         self.client, self.session = client, session
@@ -108,8 +106,8 @@ class Traffic:
 
         try:
             answers: list[Answer] = self._run(list(map(call_for, requests)), width, lag, patience)
-        except RequestFailed as fault:
-            self._record(requests=[request.number for request in requests], fault=fault.detail)
+        except RequestFailed as failure:
+            self._record(requests=[request.number for request in requests], fault=failure.detail)
             raise
         self.has_answered = True
         for request, answer in zip(requests, answers, strict=True):
