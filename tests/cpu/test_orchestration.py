@@ -99,6 +99,24 @@ def test_a_model_that_can_have_no_twin_is_no_verdict(target, tmp_path, key, valu
     assert result.code == 3 and str(value) in result.only("cpu.no-twin")["message"]
 
 
+@pytest.mark.slow
+def test_a_reference_that_computes_nothing_passes_no_answer(target, tmp_path):
+    model = model_folder(tmp_path, "llama", head_dim=8, rope_theta=0.0)  # every logit is NaN
+    result = verify(*target[:2], "--model", model)
+    assert result.code == 3 and not result.findings(level="ok")
+    assert "NaN" in result.only("cpu.stand-in")["message"]
+
+
+def test_weights_that_are_too_large_to_serve_are_not_downloaded(venv, tmp_path):
+    hub = Path(__file__).parents[1] / "support/device/fake_hub.py"
+    install_fakes(venv).install("huggingface-hub", "1.0", {"huggingface_hub.py": hub.read_text()})
+    (model_folder(tmp_path / "hub/acme", "mistral") / "model.safetensors").write_text("weights")
+    env = {"FAKE_HUB": tmp_path / "hub", "HF_HUB_CACHE": tmp_path / "cache"}
+    result = verify("--python", venv.python, "--model", "acme/mistral", "--real-weights", **env)
+    assert (result.code, result.blamed()) == (2, {"--real-weights"})
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
 def running(pid):
     stat = Path(f"/proc/{pid}/stat")
     return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"

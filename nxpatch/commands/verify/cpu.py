@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from nxpatch.commands.shared.reporting import open_target
 from nxpatch.commands.verify.options import VerifyOptions, wrong_usage
 from nxpatch.commands.verify.verification import Verification
 from nxpatch.environment.instances import find_instance
+from nxpatch.environment.interpreter import Target
 from nxpatch.report.errors import CannotTell
 from nxpatch.verify.compile.config import DEFAULT_BATCH_SIZE
-from nxpatch.verify.compile.model import download, find_model
+from nxpatch.verify.compile.model import ModelSource, download, find_model
 from nxpatch.verify.compile.settings import load_settings
 from nxpatch.verify.cpu.answers import (
     MAX_BATCH_SIZE,
     Serving,
     check_answers,
+    refuse_large_download,
     require_small_weights,
 )
 from nxpatch.verify.cpu.worker import DEFAULT_PLATFORM, cpu_worker, require_stack
+from nxpatch.verify.session import Session
+
+_BYTES_PER_WEIGHT = 2
 
 
 def cpu_level(run: Verification, options: VerifyOptions) -> None:
@@ -44,13 +51,21 @@ def cpu_level(run: Verification, options: VerifyOptions) -> None:
         what = what if options.real_weights else f"a small twin of {what}"
         run.sections.append(f"Would serve {what} on the CPU, {batch_size} requests at a time.")
         return
-    folder = (
-        download(model, target, run.session, weights=options.real_weights).folder if model else None
-    )
-    if options.real_weights:
-        require_small_weights(folder)
+    folder = _model_folder(model, target, run.session, options.real_weights) if model else None
     with cpu_worker(target, run.session, platform=platform) as worker:
         findings = check_answers(worker, Serving(folder, None, options.real_weights, batch_size))
     run.findings += findings
     if any(finding.level in ("ok", "error") for finding in findings):
         run.evidence = "cpu"
+
+
+def _model_folder(
+    model: ModelSource, target: Target, session: Session, real_weights: bool
+) -> Path | None:
+    model = download(model, target, session, weights=False)
+    if real_weights:
+        if model.on_hub:
+            refuse_large_download(model.billions * 1e9 * _BYTES_PER_WEIGHT)
+        model = download(model, target, session, weights=True)
+        require_small_weights(model.folder)
+    return model.folder

@@ -17,7 +17,8 @@ from nxpatch.verify.cpu.worker import Outcome, Worker, no_verdict
 from nxpatch.verify.repairs import MissingPatches
 
 MAX_BATCH_SIZE = 64
-LARGEST_REAL_GIB = 3
+_MAX_REAL_GIB = 3
+_USE_A_TWIN = "Leave it out to serve a small twin."
 NOT_SHOWN = Finding(
     "cpu.not-shown",
     "skipped",
@@ -65,13 +66,20 @@ def require_small_weights(model: Path | None) -> None:
     """The reference and the stack each hold them in float32."""
     files = model.glob("*.safetensors") if model else ()
     gib = sum(path.stat().st_size for path in files if path.is_file()) / 2**30
-    if not 0 < gib <= LARGEST_REAL_GIB:
+    if not 0 < gib <= _MAX_REAL_GIB:
         found = f"{gib:.1f} GiB" if gib else "none"
         message = (
-            f"--real-weights serves up to {LARGEST_REAL_GIB} GiB of .safetensors files, "
+            f"--real-weights serves up to {_MAX_REAL_GIB} GiB of .safetensors files, "
             f"and this model has {found}."
         )
-        raise BadInput("usage", "--real-weights", message, "Leave it out to serve a small twin.")
+        raise BadInput("usage", "--real-weights", message, _USE_A_TWIN)
+
+
+def refuse_large_download(estimated_bytes: float) -> None:
+    """For weights that are not here yet. The estimate may be twice what their files hold."""
+    if estimated_bytes > 2 * _MAX_REAL_GIB * 2**30:
+        message = f"--real-weights serves up to {_MAX_REAL_GIB} GiB, and this model is larger."
+        raise BadInput("usage", "--real-weights", message, _USE_A_TWIN)
 
 
 def _no_twin(outcome: Outcome) -> Finding:

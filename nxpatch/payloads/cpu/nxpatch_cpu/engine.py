@@ -162,6 +162,8 @@ class Engine:
         end = next((i for i, t in enumerate(request.tokens) if t in special), len(request.tokens))
         with blamed_on_nxpatch("transformers gave no reference"):
             logits = model.logits(request.prompt, request.tokens[:end])
+            if logits.isnan().any():  # no token compares as better than NaN, so all would pass
+                raise ValueError("its logits are NaN")
         for place, (token, row) in enumerate(zip(request.tokens, logits), 1):
             if not _can_be_drawn(token, row, request.settings):
                 if request.settings.temperature:

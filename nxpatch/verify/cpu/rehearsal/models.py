@@ -8,8 +8,8 @@ from pathlib import Path
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.cache import cache_folder
-from nxpatch.report.errors import BadInput, CannotTell
-from nxpatch.verify.cpu.answers import LARGEST_REAL_GIB
+from nxpatch.report.errors import CannotTell
+from nxpatch.verify.cpu.answers import refuse_large_download
 from nxpatch.verify.cpu.rehearsal.settings import LaunchSettings
 from nxpatch.verify.payload import run_payload
 from nxpatch.verify.process import ProcessFailed
@@ -38,9 +38,7 @@ def find_weights(launch: LaunchSettings, target: Target, session: Session, built
     """The model's folder with its weights. `built` is their bytes on all cores, copies and all."""
     if os.path.isdir(launch.path(launch.model)):
         return launch.path(launch.model)
-    if built > 2 * LARGEST_REAL_GIB * 2**30:
-        message = f"--real-weights serves up to {LARGEST_REAL_GIB} GiB, and this model is larger."
-        raise BadInput("usage", "--real-weights", message, "Leave it out to serve a small twin.")
+    refuse_large_download(built)
     return _from_hub(launch.model, launch, target, session, weights=True)
 
 
