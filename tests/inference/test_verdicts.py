@@ -195,7 +195,9 @@ def test_bursts_are_no_evidence_of_overlap(check, options):
 
 def test_one_pair_that_alternates_by_chance_is_no_evidence_of_overlap(check, monkeypatch):
     by_chance = iter((2, 2))
-    monkeypatch.setattr(rounds, "company", lambda answers: [next(by_chance, 1) for _ in answers])
+    monkeypatch.setattr(
+        rounds, "count_at_once", lambda answers: [next(by_chance, 1) for _ in answers]
+    )
     assert outcome(check(Server(slots=1))) == ("unknown", ["no-overlap"])
 
 
