@@ -36,13 +36,15 @@ _SECRET = re.compile(
       {_WORD}(?:,[ ]?(?={_QUOTE}(?!-)){_WORD}){{0,8}}
     | (?P<label>
           \b(?i:bearer(?![ ]token\b)|authorization["']?:[ ]?["']?(?:basic|token)){_SPACE}
-        | {_NAME}(?:=|{_QUOTE}[ ]?:[ ]{{0,40}})
-        | {_NAME}(?:["']])?[ ]?[:=](?:[ ]?(?=["'])|[ ](?=\S+\r?$))
-        | {_NAME}["'],[ ]?(?=["'][^"'\n]{{1,4096}}["']\))  # os.environ.setdefault
-        | {_NAME}(?:{_QUOTE})?,?\s{{1,40}}(?:{_QUOTE})?value(?:{_QUOTE})?:[ ]?  # Kubernetes, ECS
+        | {_NAME}(?:
+              =|{_QUOTE}[ ]?:[ ]{{0,40}}
+            | (?:["']])?[ ]?[:=](?:[ ]?(?=["'])|[ ](?=\S+\r?$)|[ ]?{_LIKE_A_KEY})
+            | ["'],[ ]?(?=["'][^"'\n]{{1,4096}}["']\))  # os.environ.setdefault
+            | (?:{_QUOTE})?,?\s{{1,40}}(?:{_QUOTE})?value(?:{_QUOTE})?:[ ]?  # Kubernetes, ECS
+          )
+        | {_LOOSE_NAME}["']?[ ]?[:=][ ]?{_LIKE_A_KEY}
         | \bENV[ ]\w{{0,40}}{_NAME}[ ]
         | [?&](?i:token|sig|signature|x-amz-(?:signature|credential|security-token))=
-        | (?:{_NAME}|{_LOOSE_NAME})["']?[ ]?[:=][ ]?{_LIKE_A_KEY}
         | (?:-u|--user)[ ][\w.@-]{{1,80}}:{_LIKE_A_KEY}  # curl
       )
       (?!["']?\$|(?:None|null|REDACTED)\b)
