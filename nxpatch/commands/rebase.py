@@ -25,7 +25,7 @@ from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import File, Place, hash_of, sha256, to_text, unified_diff
 from nxpatch.patching.definition.download import is_url
-from nxpatch.patching.definition.manifest import FILE_NAME
+from nxpatch.patching.definition.manifest import FILE_NAME, check_id
 from nxpatch.patching.definition.patch import ABSENT, Part, Patch
 from nxpatch.patching.definition.sources import DiffFile, PatchFolder, PatchSource
 from nxpatch.patching.installs import top_level
@@ -79,6 +79,11 @@ def _own_patch(catalogue: Catalogue, name: str, package: str) -> PatchSource:
         raise BadInput(
             "usage", name, message, "Upgrade nxpatch, or apply it with --allow-untested."
         )
+    try:
+        check_id(source.id)
+    except ValueError as error:
+        hint = "The diff's name becomes the folder's id, so rename the file."
+        raise BadInput("usage", name, f"{error}.", hint) from None
     return source
 
 

@@ -146,9 +146,15 @@ class _Sync:
         new = {entry.id: entry for entry in plan.result.entries}
         carried = [one for one in self.patches if one.id in new and not verdicts[one.id].refusals]
         changed = [one.id for one in carried if not self._is_on(one, new[one.id])]
-        verdicts |= {one.id: Verdict("applied") for one in carried if one.id not in changed}
         judged = {id: one for id, one in verdicts.items() if one.kind not in _SKIPPED}
         dropped = [id for id in self._recorded if id not in judged]
+        if not (changed or dropped or all_refusals(judged)):
+            # The same patches in another order may give other files.
+            moved = workspace.changes(plan)
+            changed = [
+                one.id for one in carried if any(x.place in moved for x in new[one.id].layers)
+            ]
+        verdicts |= {one.id: Verdict("applied") for one in carried if one.id not in changed}
         tell_verdicts(run, verdicts)
         run.details.update(apply=changed, revert=dropped)
 

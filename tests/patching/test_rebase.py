@@ -200,6 +200,11 @@ def test_a_bare_diff_becomes_a_folder_that_still_takes_the_old_release(demo):
     assert gives(demo, folder, "1.0", CORE) == returning(9, 900, returning(5, 500))
 
 
+def test_a_diff_whose_name_is_no_id_is_refused_before_any_conflict_is_settled(demo):
+    demo.upgrade(returning(5, 55))
+    assert "rename" in only(carry(demo, demo.diff_file(FIX, "my fix")), "usage").hint
+
+
 def test_a_patch_is_carried_on_top_of_what_it_requires(demo):
     demo.diff_file(core_diff(5, 50), "low")
     upper = diff("demo/core.py", returning(5, 50), returning(5, 51))

@@ -65,6 +65,22 @@ def test_two_patches_of_which_one_builds_on_the_other_change_together(demo):
         assert demo.core.read_text() == returning(1, -value)
 
 
+def test_another_order_is_a_change_only_where_it_gives_other_files(demo):
+    for id in "ab":
+        change = {"path": "demo/old.py", "append": "x.py"}
+        patch_folder(demo.work, id, [change], {"x.py": f"OLD = {id!r}\n"})
+    demo.diff_file(core_diff(1, 100))
+    demo.listing("a", "b", "fix.diff")
+    done(demo.sync())
+    demo.listing("fix.diff", "a", "b")
+    done(demo.sync(dry_run=True))
+    demo.listing("fix.diff", "b", "a")
+    assert demo.sync(dry_run=True).details["apply"] == ["b", "a"]
+    done(demo.sync())
+    assert demo.venv.run("from demo.old import OLD; print(OLD)").stdout == "a\n"
+    done(demo.sync(dry_run=True))
+
+
 def test_one_refusal_keeps_the_venv_as_it_is(demo):
     done(demo.apply_diff(WIDE, "unlisted"))
     demo.diff_file(core_diff(5, 500), "good")
