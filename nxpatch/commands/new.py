@@ -20,7 +20,7 @@ from nxpatch.patching.authoring import folder as patch_folder
 from nxpatch.patching.authoring.capture import capture
 from nxpatch.patching.authoring.draft import FolderDraft
 from nxpatch.patching.authoring.edited import EditedFile, is_chosen, is_imported, is_under
-from nxpatch.patching.authoring.originals import Originals, write_snapshot
+from nxpatch.patching.authoring.originals import Originals, save_originals
 from nxpatch.patching.authoring.update import PatchUpdate
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.content import MAX_FILE_BYTES, READABLE, File, Place, hash_of
@@ -38,7 +38,7 @@ from nxpatch.verify.process import contained
 
 Edits = dict[Place, EditedFile]
 
-_SNAPSHOT = "originals.zip"
+_SAVED_ORIGINALS = "originals.zip"
 _STANDARD_ERROR = 2
 
 
@@ -81,7 +81,7 @@ def new(
         require = workspace.installs.require
         packages = [require(name) for name in dict.fromkeys(map(normalise, names))]
         patch = _NewPatch(run, workspace, folder, packages, chosen)
-        saved = [folder / _SNAPSHOT] if (folder / _SNAPSHOT).exists() else []
+        saved = [folder / _SAVED_ORIGINALS] if (folder / _SAVED_ORIGINALS).exists() else []
         undone = earlier.put_back_by_hand() if earlier else {}
         if script:
             patch.finish(patch.edits_by(script), summary, earlier)
@@ -100,7 +100,7 @@ def new(
 def _check_unused(id: str, folder: Path, workspace: Workspace) -> None:
     names = {one.name for one in folder.iterdir()} if folder.exists() else set()
     # Beside the saved files, a run that was killed may have left some of its own.
-    if FILE_NAME in names or (names - {"originals.part"} and _SNAPSHOT not in names):
+    if FILE_NAME in names or (names - {"originals.part"} and _SAVED_ORIGINALS not in names):
         message = f"{folder} is there already, and is not empty."
         hint = "Choose another id, or --into. To add to that patch, pass --update."
         raise Stop(Finding("new.exists", "error", id, message, hint))
@@ -298,7 +298,7 @@ class _NewPatch:
         }
         self.folder.mkdir(parents=True, exist_ok=True)
         everything = {path: file for files in present.values() for path, file in files.items()}
-        write_snapshot(self.folder / _SNAPSHOT, everything)
+        save_originals(self.folder / _SAVED_ORIGINALS, everything)
         names = ", ".join(install.name for install in self.packages)
         roots = {str(one.root(top_level(path))) for one in present for path in present[one]}
         message = f"Saved the files of {names}. Make your edits in:{indented(sorted(roots))}"
@@ -340,7 +340,7 @@ class _NewPatch:
         self._note("new.written", "ok", id, message, hint)
         self._record(edits)
         with contextlib.suppress(OSError):
-            (self.folder / _SNAPSHOT).unlink()
+            (self.folder / _SAVED_ORIGINALS).unlink()
         self.run.details.update(folder=str(self.folder), files=paths)
 
     def _record(self, edits: Edits) -> None:

@@ -38,8 +38,6 @@ from nxpatch.patching.store.workspace import Workspace, open_workspace
 from nxpatch.report.errors import BadInput, Stop
 from nxpatch.report.model import Finding, Report, indented
 
-_UNNEEDED = ("upstream", "not-needed")
-
 
 @reporting("rebase")
 def rebase(
@@ -114,7 +112,7 @@ class _Rebase:
         if continuing and self.work.path.exists():
             self.work.require("release", release)
         verdict = self._verdict(patch)
-        if verdict.kind in ("fits", *_UNNEEDED):
+        if verdict.kind == "fits" or verdict.is_unneeded:
             return self._nothing_to_do(patch, verdict)
         if verdict.kind == "refused":
             refuse(verdict.refusals)
@@ -166,7 +164,7 @@ class _Rebase:
                 may_be_untested=[id],
                 unneeded=self.unneeded,
             )
-            refuse(all_refusals({k: v for k, v in verdicts.items() if v.kind not in _UNNEEDED}))
+            refuse(all_refusals({k: v for k, v in verdicts.items() if not v.is_unneeded}))
 
     def _refuse_edited(self, patch: Patch) -> None:
         if edited := EditedBase(self.workspace).in_the_way(patch):

@@ -37,8 +37,6 @@ from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import Stop
 from nxpatch.report.model import Finding, Report, indented
 
-_SKIPPED = ("upstream", "not-needed")
-
 
 @reporting("sync")
 def sync(
@@ -112,7 +110,7 @@ class _Sync:
         plan = self._unpatched()
         on = [one.id for one in self.patches if self._is_on(one, self._recorded.get(one.id))]
         unneeded = [one.subject for one in self.left_out if one.id == "patch.not-needed"]
-        unneeded += [id for id, verdict in self.verdicts.items() if verdict.kind in _SKIPPED]
+        unneeded += [id for id, verdict in self.verdicts.items() if verdict.is_unneeded]
         self.verdicts |= plan_patches(
             self.workspace,
             plan,
@@ -146,7 +144,7 @@ class _Sync:
         new = {entry.id: entry for entry in plan.result.entries}
         carried = [one for one in self.patches if one.id in new and not verdicts[one.id].refusals]
         changed = [one.id for one in carried if not self._is_on(one, new[one.id])]
-        judged = {id: one for id, one in verdicts.items() if one.kind not in _SKIPPED}
+        judged = {id: one for id, one in verdicts.items() if not one.is_unneeded}
         dropped = [id for id in self._recorded if id not in judged]
         if not (changed or dropped or all_refusals(judged)):
             # The same patches in another order may give other files.
@@ -221,7 +219,7 @@ class _Sync:
     def _skipped(self) -> Iterable[Finding]:
         hint = f"Drop it from {self.project.name} once no other release that you serve needs it."
         for id, verdict in self.verdicts.items():
-            if verdict.kind in _SKIPPED and verdict.refusals:
+            if verdict.is_unneeded and verdict.refusals:
                 message = f"{verdict.refusals[0].message} It is skipped, and can be dropped."
                 yield Finding(f"patch.{verdict.kind}", "info", id, message, hint)
 

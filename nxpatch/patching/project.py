@@ -9,9 +9,9 @@ from pathlib import Path
 from nxpatch.files.text import AnyPath
 from nxpatch.files.toml import build, read_toml
 from nxpatch.patching.catalogue import Catalogue
+from nxpatch.patching.definition import manifest
 from nxpatch.patching.definition.download import checked_sha256, is_url, public
-from nxpatch.patching.definition.manifest import check_id
-from nxpatch.patching.definition.sources import PatchSource
+from nxpatch.patching.definition.sources import PatchFolder, PatchSource
 from nxpatch.report.errors import BadInput
 
 FILE_NAME = "nxpatch.toml"
@@ -39,7 +39,7 @@ class ListedPatch:
         if self.sha256:
             checked_sha256(self.sha256)
         if self.id:
-            check_id(self.id)
+            manifest.check_id(self.id)
 
 
 @dataclass
@@ -94,11 +94,21 @@ class Project:
             )
             if source is None:
                 raise self._unknown(catalogue, listed.path)
+            self._check_unambiguous(listed.path, source)
             if found.setdefault(source.id, source) != source:
                 message = f"{self.name} lists two different patches with the id {source.id}."
                 hint = 'Rename one. A diff takes an id of its own as { path = "…", id = "…" }.'
                 raise BadInput("catalogue.duplicate", source.id, message, hint)
         return found
+
+    def _check_unambiguous(self, name: str, source: PatchSource) -> None:
+        """A later nxpatch may bundle a patch under the name of the team's folder."""
+        folder = self._folder / name
+        is_bundled = isinstance(source, PatchFolder) and source.is_bundled and source.id == name
+        if is_bundled and (folder / manifest.FILE_NAME).is_file():
+            message = f"{self.name} lists {name}, which is both a bundled patch and a folder here."
+            hint = f'For the folder, write "./{name}". For the bundled patch, rename the folder.'
+            raise BadInput("catalogue.duplicate", name, message, hint)
 
     def _unknown(self, catalogue: Catalogue, name: str) -> BadInput:
         path = self._folder / name

@@ -81,6 +81,15 @@ def test_another_order_is_a_change_only_where_it_gives_other_files(demo):
     done(demo.sync(dry_run=True))
 
 
+def test_a_folder_is_not_passed_over_for_a_bundled_patch_of_its_name(demo):
+    diff_folder(demo.work, "top-p", core_diff(1, 100))
+    demo.listing("top-p")
+    assert '"./top-p"' in demo.refused("catalogue.duplicate", demo.sync, code=2).hint
+    demo.listing("./top-p")
+    done(demo.sync())
+    assert demo.core.read_text() == returning(1, 100)
+
+
 def test_one_refusal_keeps_the_venv_as_it_is(demo):
     done(demo.apply_diff(WIDE, "unlisted"))
     demo.diff_file(core_diff(5, 500), "good")

@@ -43,6 +43,10 @@ class Verdict(NamedTuple):
     has_baselines: bool = True  # without, a patch takes any files that its hunks match
 
     @property
+    def is_unneeded(self) -> bool:
+        return self.kind in ("upstream", "not-needed")
+
+    @property
     def in_words(self) -> str:
         if self.kind == "fits" and not self.has_baselines:
             return "fits, and has no baseline"

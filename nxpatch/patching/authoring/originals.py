@@ -1,4 +1,4 @@
-"""Finds what an edited file held before: in a snapshot, a wheel, a folder or a backup."""
+"""Finds what an edited file held before: in a zip file, a wheel, a folder or a backup."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nxpatch.patching.store.workspace import Workspace
 from nxpatch.report.errors import BadInput
 
 
-def write_snapshot(path: Path, files: Mapping[str, Path]) -> None:
+def save_originals(path: Path, files: Mapping[str, Path]) -> None:
     draft = path.with_suffix(".part")
     with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
         for name, file in files.items():
@@ -38,7 +38,7 @@ def _named_like(installed: Path) -> str:
 
 
 class Originals:
-    """The snapshots, wheels and folders in which unedited files are looked for."""
+    """The zip files, wheels and folders in which unedited files are looked for."""
 
     def __init__(self, sources: Iterable[Path]) -> None:
         self.named = list(sources)
