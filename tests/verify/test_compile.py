@@ -200,7 +200,8 @@ def test_a_compile_that_leaves_no_graph_fails(compiling, artifacts):
 
 
 def test_a_key_that_nxdi_ignores_is_a_warning(compiling):
-    result = verify_on(*compiling, "--neuron-config", '{"misspelt": 1}')
+    fakes = ["--ignore", "audit.edited"]  # they are written over the installed NxDI
+    result = verify_on(*compiling, *fakes, "--neuron-config", '{"misspelt": 1}')
     assert result.code == 0
     # The SDK need not list the Python that runs the tests.
     assert result.blamed("warning") - {"python"} == {"--neuron-config"}

@@ -45,11 +45,6 @@ def serve(words, behaviour="", host=INF2):
     return verify_on(*words, host=host, env={"FAKE_VLLM": behaviour})
 
 
-def but(words, flag, value):
-    at = words.index(flag) + 1
-    return [*words[:at], value, *words[at + 1 :]]
-
-
 def all_stopped(pids):
     processes = started_processes(pids)
     return len(processes) == 3 and not any(map(alive, processes))
@@ -151,14 +146,14 @@ def test_a_killed_nxpatch_leaves_no_worker(serving, pids):
 
 
 def test_without_a_device_it_cannot_tell_and_compiles_nothing(compiling, artifacts):
-    result = serve(but(compiling, "--level", "serve"), host=BAKE_HOST)
+    result = serve([*compiling, "--level", "serve"], host=BAKE_HOST)
     assert result.code == 3
     assert "/dev/neuron" in result.only("serve.no-device")["message"]
     assert not artifacts.exists()
 
 
 def test_batch_1_is_turned_down_before_it_is_compiled(compiling, artifacts):
-    assert serve([*but(compiling, "--level", "serve"), "--batch-size", 1]).code == 3
+    assert serve([*compiling, "--level", "serve", "--batch-size", 1]).code == 3
     assert not artifacts.exists()
 
 
@@ -240,7 +235,7 @@ def test_prompts_are_held_to_what_the_artifacts_take(text, buckets):
 def test_doubts_about_artifacts_are_told(serving, artifacts, venv, tmp_path):
     install_fakes(venv, SDK_2_28 | {"neuronx-cc": "2.23.9999.0"})
     words = [*serving, "--dry-run", "--model", write_model(tmp_path / "other")]
-    assert serve(but(words, "--python", venv.root)).blamed("warning") == {"neuronx-cc", "--model"}
+    assert serve([*words, "--python", venv.root]).blamed("warning") == {"neuronx-cc", "--model"}
     (artifacts / "nxpatch-stamp.json").unlink()
     assert serve(words).only("artifacts.no-stamp")["level"] == "skipped"
 
@@ -248,12 +243,12 @@ def test_doubts_about_artifacts_are_told(serving, artifacts, venv, tmp_path):
 def test_a_target_without_the_plugin_cannot_tell(compiling, venv):
     for path in list(install_fakes(venv).site.glob("vllm_neuron*")):
         shutil.rmtree(path)
-    result = serve(but(but(compiling, "--level", "serve"), "--python", venv.root))
+    result = serve([*compiling, "--level", "serve", "--python", venv.root])
     assert (result.code, result.only("serve.no-vllm")["subject"]) == (3, "vllm-neuron")
 
 
 def test_a_dry_run_needs_no_device_and_starts_nothing(compiling, artifacts, pids):
-    result = serve([*but(compiling, "--level", "serve"), "--dry-run"], host=BAKE_HOST)
+    result = serve([*compiling, "--level", "serve", "--dry-run"], host=BAKE_HOST)
     assert (result.code, result.blamed("warning")) == (0, {"device"})
     assert "--max-num-seqs" in result.document["details"]["serve"]["command"]
     assert not artifacts.exists()

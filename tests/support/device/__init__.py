@@ -113,6 +113,16 @@ def finish(process):
     return Result(process.returncode, json.loads(output))
 
 
+def _last_of_each(words):
+    """A test may replace an option of its fixture, which the command line would refuse."""
+    words = list(map(str, words))
+    for flag in ("--level", "--python", "--instance", "--model", "--artifacts"):
+        while words.count(flag) > 1:
+            first = words.index(flag)
+            del words[first : first + 2]
+    return words
+
+
 def verify_on(*words, host=BAKE_HOST, env=None):
     """Run `nxpatch verify` as if on that host, in this process."""
     with (
@@ -120,7 +130,7 @@ def verify_on(*words, host=BAKE_HOST, env=None):
         mock.patch("signal.signal"),  # pytest keeps its own handlers
         contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output,
     ):
-        code = main_on(host, ["verify", "--format", "json", *map(str, words)])
+        code = main_on(host, ["verify", "--format", "json", *_last_of_each(words)])
     output.seek(0)
     return Result(code, json.load(output))
 
