@@ -173,6 +173,11 @@ def test_a_copy_that_hides_a_package(demo, tmp_path, monkeypatch, with_metadata)
     assert str(tmp_path / "shadow") in only(report, "audit.hidden").message
 
 
+def test_a_module_that_is_shipped_compiled_too_does_not_hide_itself(empty):
+    empty.venv.install("fast", "1", {"fast.py": "", "fast.abi3.so": ""})
+    assert ids(empty.audit()) == ["audit.unchanged"]
+
+
 def test_packages_that_share_a_folder_or_a_file_are_no_fault(empty):
     empty.venv.install("one", "1", {"ns/one/a.py": "", "ns/__init__.py": "# one\n"})
     empty.venv.install("two", "1", {"ns/two/b.py": "", "ns/__init__.py": "# two\n"})

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.audit.owners import Owners, system_installer
-from nxpatch.patching.installs import Install, own_sites
+from nxpatch.patching.installs import Install, module_of, own_sites
 
 
 class HidingCopy(NamedTuple):
@@ -23,8 +24,8 @@ def hiding_copies(
     target: Target, installs: Sequence[Install], owners: Owners
 ) -> Iterator[HidingCopy]:
     own = {site.resolve() for site in own_sites(target)}
-    modules = {install.name: _modules(install) for install in installs}
-    located = target.locate(sorted({name for names in modules.values() for name in names}))
+    tops = {install.name: _importable(install) for install in installs}
+    target.find({module_of(top) for names in tops.values() for top in names})  # one run for all
     for install in installs:
         first, *others = target.copies(install.name)
         # A venv may hide a package of its base Python on purpose.
@@ -34,32 +35,26 @@ def hiding_copies(
             if not (beside and system_installer(install)):
                 yield HidingCopy(install.name, (stale if beside else first).metadata, beside)
             continue
-        for module in modules[install.name]:
-            found = located[module]
-            if found and _hides(install, found, owners):
+        for found in filter(None, map(install.imported_instead, tops[install.name])):
+            if _is_a_fault(install, found, owners):
                 yield HidingCopy(install.name, found)
 
 
-def _modules(install: Install) -> list[str]:
+def _importable(install: Install) -> list[str]:
     """Its top-level modules and packages. Any number of folders may add to a namespace package."""
-    if install.editable:
-        return [name for name in [install.name.replace("-", "_")] if name in install.top_levels]
-    record = install.record or ()
-    tops = (
-        top for top in install.top_levels if top.endswith(".py") or f"{top}/__init__.py" in record
-    )
-    return sorted(filter(str.isidentifier, (top.removesuffix(".py") for top in tops)))
+    own = install.name.replace("-", "_")
+    return [
+        top
+        for top in sorted(install.top_levels)
+        if module_of(top) == own or not install.editable
+        if (file := install.locate(top if top.endswith(".py") else f"{top}/__init__.py"))
+        if os.path.isfile(file)
+    ]
 
 
-def _hides(install: Install, found: Path, owners: Owners) -> bool:
-    if (root := install.root(found.name)) and root.resolve() == found.resolve():
-        return False
-    # Without RECORD, a module's file may have any suffix.
-    if (
-        install.record is None
-        and not install.editable
-        and found.parent == install.distribution.site
-    ):
+def _is_a_fault(install: Install, found: Path, owners: Owners) -> bool:
+    # A wheel may ship a module both as source and compiled.
+    if found.parent == install.distribution.site and found.name in install.top_levels:
         return False
     # The standard library comes before its backports.
     if (found.parent / "os.py").exists():
