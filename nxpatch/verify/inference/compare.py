@@ -66,6 +66,11 @@ def follows_list(request: CopyRequest, text: str) -> bool:
     return bool(_runs(words_of(text)) & _runs(request.expected))
 
 
+def share_words(one: str, other: str, count: int) -> bool:
+    """Whether the two texts have that many words in a row in common."""
+    return bool(_runs(words_of(one), count) & _runs(words_of(other), count))
+
+
 def _breaks_down(request: CopyRequest, alone: str, other: str) -> bool:
     if _STUCK.search(other) and not _STUCK.search(alone):
         return True
@@ -89,9 +94,9 @@ def _strays(request: CopyRequest, text: str) -> bool:
     return 4 * sum(word not in request.expected for word in words) >= len(words)
 
 
-def _runs(words: Sequence[str]) -> set[tuple[str, ...]]:
-    starts = range(len(words) - _RUN + 1)
-    return {tuple(words[start : start + _RUN]) for start in starts}
+def _runs(words: Sequence[str], length: int = _RUN) -> set[tuple[str, ...]]:
+    starts = range(len(words) - length + 1)
+    return {tuple(words[start : start + length]) for start in starts}
 
 
 def _by_logprobs(alone: Answer, other: Answer) -> AnswerComparison | None:

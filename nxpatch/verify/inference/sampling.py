@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from nxpatch.report.model import Finding
 from nxpatch.verify.inference.client import Answer, RequestFailed
-from nxpatch.verify.inference.compare import compare
+from nxpatch.verify.inference.compare import compare, share_words
 from nxpatch.verify.inference.prompts import GREEDY, Sampling
 from nxpatch.verify.inference.rounds import RequestHistory, can_interleave
 from nxpatch.verify.inference.sender import Sender
@@ -24,6 +24,7 @@ _PINNED = Sampling(temperature=10, top_k=1)  # greedy by its top-k alone
 _MOST_REQUESTS = 8
 _LAG = 2
 _MORE_THAN_CHANCE = 2
+_GREEDY_WORDS = 8  # 16 tokens, with their commas
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,10 @@ def _is_mixed_up(
     kind = compare(history.request, history.alone, answer).kind
     if sampling in (GREEDY, _PINNED):
         return kind not in ("same", "tie", "adrift") and answer.text not in seen
-    # Only at the higher temperature is a whole greedy answer too unlikely to be drawn.
-    return sampling == _HOT and kind == "same" and can_interleave(answer)
+    # Only at the higher temperature is a greedy answer too unlikely to be drawn. A long part of
+    # one is enough, because a request has its neighbour's settings only while that one runs.
+    partly_greedy = share_words(history.alone.text, answer.text, _GREEDY_WORDS)
+    return sampling == _HOT and (partly_greedy or (kind == "same" and can_interleave(answer)))
 
 
 def _example(mix_up: MixUp) -> str:
