@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from nxpatch.environment.interpreter import Target
 from nxpatch.files.bundled import bundled
 from nxpatch.patching import state
+from nxpatch.patching.bytecode import cached_bytecode
 from nxpatch.patching.plan.layers import layers_by_file
 from nxpatch.patching.plan.plan import Plan
 from nxpatch.patching.store.workspace import Workspace
@@ -78,6 +79,7 @@ def shadowed(workspace: Workspace, plan: Plan) -> Iterator[Finding]:
     """Warns of each package whose changed files `import` would not use."""
     files = plan.result.files
     deleted = {workspace.path(place) for place, file in files.items() if file is None}
+    deleted |= {cached_bytecode(workspace.target, workspace.path(place)) for place in files}
     for package in sorted({place.package for place in files}):
         places = [place for place in files if place.package == package]
         yield from state.shadowed(package, places, workspace.installs, deleted)

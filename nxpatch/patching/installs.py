@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nxpatch.environment.distributions import Distribution
 from nxpatch.environment.interpreter import Target
+from nxpatch.patching.bytecode import stale_bytecode
 from nxpatch.patching.content import Place, hash_on_disk
 from nxpatch.patching.record import RecordFile
 from nxpatch.report.errors import Stop
@@ -126,7 +127,8 @@ class Install:
         if path.endswith(".py") and own.is_file():
             for name in inner:
                 used = self._found_in(used, name.removesuffix(".py")) or used
-        return None if ours.intersection(map(os.path.realpath, used)) else used[0]
+        is_ours = ours.intersection(map(os.path.realpath, used))
+        return stale_bytecode(self._target, own) if is_ours else used[0]
 
     def hidden_by(self, path: str) -> Distribution | None:
         """The install from outside the target that `import` takes that file's package from."""

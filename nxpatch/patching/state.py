@@ -89,7 +89,8 @@ def shadowed(
     if others := [one for one in dict.fromkeys(found) if one and one not in leaving]:
         message = f"Python imports these in place of patched files of {subject}:{indented(others)}"
         hint = "Take another copy's folder off PYTHONPATH and out of any .pth file, or remove it. "
-        hint += "Have the patch delete a compiled module, or build that from patched source."
+        hint += "Have the patch delete a compiled module, or build that from patched source. "
+        hint += "Delete a stale .pyc."
         yield Finding("patch.shadowed", "warning", subject, message, hint)
 
 

@@ -1,5 +1,6 @@
 """Which files a package's name means when there are several copies, and what Python imports."""
 
+import py_compile
 import random
 import shutil
 import sys
@@ -166,6 +167,23 @@ def test_a_required_patch_must_be_what_python_imports(demo, added, imported):
     )
     if imported:
         assert only(report, "patch.required").message.endswith(str(demo.site / imported))
+
+
+def test_bytecode_that_python_never_checks_must_be_of_the_patched_file(demo):
+    def compile_unchecked(text):
+        source = write(demo.work / "core.py", text)
+        mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        py_compile.compile(source, cached, invalidation_mode=mode)
+
+    cached = demo.site / f"demo/__pycache__/core.{sys.implementation.cache_tag}.pyc"
+    install_stack(demo.venv)
+    compile_unchecked("")
+    assert ids(done(demo.apply_diff(FIX)), "warning") == []
+    compile_unchecked(returning(1, 100))
+    assert required(demo).exit_code == 0
+    compile_unchecked(CORE)
+    assert demo.venv.run("import demo.core as c; print(c.step_1())").stdout == "1\n"
+    assert only(required(demo), "patch.required").message.endswith(str(cached))
 
 
 @pytest.mark.parametrize(("added", "hides"), [("ns/other.py", False), ("ns/core.py", True)])
