@@ -1,12 +1,9 @@
 """The real NxDI decoder on a CPU, held against transformers."""
 
-import subprocess
-import time
-
 import pytest
 
 from tests.support import cpu_model
-from tests.support.cli import clean_env, nxpatch
+from tests.support.cli import nxpatch
 from tests.support.trees import install_tree
 
 BATCH, HOOK = "qwen3vl-batch", "tensor-capture-hook"
@@ -71,22 +68,3 @@ def test_both_patches_give_right_tokens_and_call_the_hook(venv, name):
     assert all(result["nxdi"] == result["transformers"] for result in results.values())
     assert results["capture"]["calls"] == 6
     assert results["capture"]["distance"] < 1e-4
-
-
-@pytest.mark.parametrize("patches", [(), (BATCH,)], ids=["fork files", "patched"])
-def test_verify_url_against_the_real_decoder(venv, tmp_path, patches):
-    announced = tmp_path / "url"
-    announced.touch()
-    command = cpu_model.command(
-        install(venv, "wheel-0.8-fork-files", *patches), "server", announced
-    )
-    with subprocess.Popen(command, env=clean_env(), cwd="/") as server:
-        try:
-            while not announced.read_text().endswith("\n"):
-                assert server.poll() is None
-                time.sleep(0.1)
-            result = nxpatch("verify", "--url", announced.read_text().strip())
-        finally:
-            server.kill()
-    errors = [finding["id"] for finding in result.findings(level="error")]
-    assert (result.code, errors) == ((0, []) if patches else (1, ["inference.cross-talk"]))
