@@ -11,6 +11,8 @@ from nxpatch.commands.verify.command import verify
 from tests.support.cli import nxpatch
 from tests.support.patching import done, ids, only
 
+pytestmark = pytest.mark.slow
+
 PROOF = """
 from nxpatch_cpu import Fault, NotApplicable
 

@@ -9,6 +9,8 @@ from tests.support.stacks import NXDI, SDK_2_28, SDK_2_29, install_stack
 from tests.support.standin import install_standin
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 TEAM = """\
 format = 1
 

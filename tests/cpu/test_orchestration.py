@@ -16,6 +16,8 @@ from tests.support.cli import clean_env, nxpatch
 from tests.support.standin import install_standin
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 WORKER_FILES = (
     "neuron_worker",
     "neuronx_distributed_model_runner",
@@ -55,7 +57,6 @@ def test_the_host_has_words_for_every_kind_of_traffic():
     assert list(TRAFFIC) == list(KINDS)
 
 
-@pytest.mark.slow
 def test_a_sound_engine_passes_every_kind(target):
     result = verify(*target, VLLM_TORCH_PROFILER_DIR="/nowhere")
     assert result.code == 0, result.findings()
@@ -64,7 +65,6 @@ def test_a_sound_engine_passes_every_kind(target):
     assert result.document["details"]["evidence"] == "cpu"
 
 
-@pytest.mark.slow
 def test_each_kind_fails_by_itself_and_names_its_patch(target):
     result = verify(*target, FAKE_FAULT="engine")
     assert result.code == 1
@@ -77,21 +77,18 @@ def test_each_kind_fails_by_itself_and_names_its_patch(target):
     assert "signal 9" in result.only("cpu.stand-in")["message"]
 
 
-@pytest.mark.slow
 def test_a_kernel_is_our_failure_and_not_the_launchs(target):
     result = verify(*target, FAKE_FAULT="kernel")
     assert result.code == 3 and not result.findings(level="error")
     assert "nki.attention" in result.only("cpu.stand-in")["message"]
 
 
-@pytest.mark.slow
 def test_a_model_that_does_not_load_fails(target):
     result = verify(*target, FAKE_FAULT="start")
     assert result.code == 1
     assert "this model cannot be loaded" in result.only("cpu.start")["message"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("key", "value"), [("model_type", "home_made"), ("head_dim", 10**9)])
 def test_a_model_that_can_have_no_twin_is_no_verdict(target, tmp_path, key, value):
     model = model_folder(tmp_path, "llama", **{key: value})
@@ -99,7 +96,6 @@ def test_a_model_that_can_have_no_twin_is_no_verdict(target, tmp_path, key, valu
     assert result.code == 3 and str(value) in result.only("cpu.no-twin")["message"]
 
 
-@pytest.mark.slow
 def test_a_reference_that_computes_nothing_passes_no_answer(target, tmp_path):
     model = model_folder(tmp_path, "llama", head_dim=8, rope_theta=0.0)  # every logit is NaN
     result = verify(*target[:2], "--model", model)
@@ -122,7 +118,6 @@ def running(pid):
     return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
 
 
-@pytest.mark.slow
 def test_every_process_and_the_scratch_folder_go_with_it(target, tmp_path):
     pids, scratch = tmp_path / "pids", tmp_path / "tmp"
     scratch.mkdir()

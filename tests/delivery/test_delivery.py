@@ -14,6 +14,8 @@ from tests.support.standin import install_standin
 from tests.support.trees import install_tree
 from tests.support.venvs import Venv, other_python
 
+pytestmark = pytest.mark.slow
+
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
 

@@ -11,6 +11,8 @@ from tests.support.stacks import NXDI, install_stack
 from tests.support.standin import install_standin
 from tests.support.trees import install_tree
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 UNIT = EXAMPLES / "nxpatch-check.service"
 

@@ -19,6 +19,8 @@ from tests.support.stacks import NXDI, SDK_2_28
 from tests.support.standin import install_standin
 from tests.support.trees import install_tree
 
+pytestmark = pytest.mark.slow
+
 VERDICT = re.compile(r'^\w+: (pass|fail|unknown)\b|"status": "(\w+)"', re.MULTILINE)
 
 

@@ -13,6 +13,8 @@ from tests.support.cli import nxpatch
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
 
+pytestmark = pytest.mark.slow
+
 
 def quick(**options):
     return Server(step_seconds=0.0005, max_model_len=128, **options)

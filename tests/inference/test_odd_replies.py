@@ -17,6 +17,8 @@ from nxpatch.verify.session import Session
 from tests.support.inference import outcome
 from tests.support.openai_server import Handler, Server
 
+pytestmark = pytest.mark.slow
+
 INFINITE = float("inf")  # what 1e400 is read as
 ODD = [
     *(None, True, -5, 0, 1, 0.5, INFINITE, -INFINITE, float("nan"), 10**400, 1 << 23),

@@ -13,6 +13,8 @@ from tests.support.cli import nxpatch
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
 
+pytestmark = pytest.mark.slow
+
 PASS = ("pass", [])
 KEY = "plain-words-no-prefix"
 

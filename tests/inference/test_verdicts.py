@@ -20,6 +20,8 @@ from tests.support.faulty_servers import (
 from tests.support.inference import message, outcome
 from tests.support.openai_server import Server
 
+pytestmark = pytest.mark.slow
+
 LONG = {"buckets": [4096]}
 
 

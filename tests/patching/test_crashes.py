@@ -34,7 +34,7 @@ from tests.support.patching import (
 
 # `open` is how files are created, and the write into one is followed by fchmod and fsync.
 OPERATIONS = ("open", "fchmod", "fsync", "link", "replace", "unlink", "mkdir", "chmod", "rmdir")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
 def run_with_fault(action, number, fault, *, lasting=False, only=OPERATIONS):

@@ -26,6 +26,8 @@ from tests.support.patching import (
 )
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 ASK = "import demo.core, demo.extra.new; print(demo.core.step_1(), demo.extra.new.NEW)"
 BACKEND = """
 import shutil

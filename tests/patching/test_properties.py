@@ -28,6 +28,8 @@ from tests.support.patching import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["a.txt", "b b.txt", "sub/c.txt", 'sub/deep/é"d.txt', "e,f.txt"]
 TRICKY = [
     b"",

@@ -7,6 +7,8 @@ from tests.support.device import hide_transformers
 from tests.support.standin import BASE, install_standin
 from tests.support.trees import FROM_SOURCE, VERSIONS, WHEELS, install_tree
 
+pytestmark = pytest.mark.slow
+
 BATCH, HOOK = "qwen3vl-batch", "tensor-capture-hook"
 
 

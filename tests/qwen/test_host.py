@@ -11,6 +11,8 @@ from tests.support.standin import BASE, BREAK_HOOK, MODELING, WRAPPER, install_s
 from tests.support.trees import NXDI, install_tree
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 WRAPPERS = "models/qwen3_vl/wrappers.py"
 REMEMBER = "self.deltas[seq_ids] = delta"
 RETURN = "        return self.model(*inputs)[slots]"

@@ -6,6 +6,8 @@ from tests.support import cpu_model
 from tests.support.cli import nxpatch
 from tests.support.trees import install_tree
 
+pytestmark = pytest.mark.slow
+
 BATCH, HOOK = "qwen3vl-batch", "tensor-capture-hook"
 SERVED = ("mixed", "unsorted", "alone", "bucket_edge", "one_token")
 

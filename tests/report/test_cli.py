@@ -18,6 +18,8 @@ from tests.support.cli import ROOT, clean_env, nxpatch, run
 from tests.support.stacks import install_stack
 from tests.support.standin import install_standin
 
+pytestmark = pytest.mark.slow
+
 LISTING = ROOT / "examples/sdk-2.28-pip-list.txt"
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 ARGUMENTS = {

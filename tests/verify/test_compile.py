@@ -23,6 +23,8 @@ from tests.support.device import (
 )
 from tests.support.stacks import SDK_2_28, SDK_2_31_NATIVE, install_stack
 
+pytestmark = pytest.mark.slow
+
 SMALL_HOST = BAKE_HOST | {"memory_gib": 15.3}
 
 
@@ -203,8 +205,9 @@ def test_a_key_that_nxdi_ignores_is_a_warning(compiling):
     fakes = ["--ignore", "audit.edited"]  # they are written over the installed NxDI
     result = verify_on(*compiling, *fakes, "--neuron-config", '{"misspelt": 1}')
     assert result.code == 0
-    # The SDK need not list the Python that runs the tests.
-    assert result.blamed("warning") - {"python"} == {"--neuron-config"}
+    warning = result.only("compile.ignored-keys")
+    assert (warning["level"], warning["subject"]) == ("warning", "--neuron-config")
+    assert "misspelt" in warning["message"]
 
 
 def test_an_architecture_that_nxdi_lacks_is_named(compiling, tmp_path):

@@ -14,6 +14,8 @@ from tests.support.trees import install_tree, tree
 from tests.support.venvs import Venv
 from tests.support.vllm_parser import vllm_python
 
+pytestmark = pytest.mark.slow
+
 QWEN3_VL, LLAMA, QWEN3 = "Qwen/Qwen3-VL-8B-Instruct", "meta-llama/Llama-3.2-1B", "Qwen/Qwen3-8B"
 # NxD 0.17 is the only release whose source is at hand; `check` rightly calls it a mix with 0.9.
 NXD = {"wheel-0.8": "0.17.26814", "wheel-0.9": "0.18.27753"}

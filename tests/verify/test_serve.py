@@ -24,6 +24,8 @@ from tests.support.device import (
 from tests.support.patching import diff, write
 from tests.support.stacks import SDK_2_28
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def baked(stack, tmp_path_factory):

@@ -109,7 +109,7 @@ class Fitting:
             message = f"{self.patch.id} {reason}"
             self.notes.append(Finding("patch.untested", "warning", self.patch.id, message))
             return
-        hint = f"To apply it all the same:\n{self.command.again('--allow-untested')}"
+        hint = f"To go on all the same:\n{self.command.again('--allow-untested')}"
         if self.verifiable:
             hint = "To try it, and have it taken back unless it passes verify:\n"
             hint += self.command.again("--allow-untested", "--verify")
