@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,7 @@ from nxpatch.report.model import Finding
 from nxpatch.verify.inference.client import Answer, RequestFailed
 from nxpatch.verify.inference.compare import compare, share_words
 from nxpatch.verify.inference.prompts import GREEDY, Sampling
-from nxpatch.verify.inference.rounds import RequestHistory
+from nxpatch.verify.inference.rounds import RequestHistory, can_interleave
 from nxpatch.verify.inference.sender import Sender
 from nxpatch.verify.inference.verdict import side_by_side
 from nxpatch.verify.repairs import repairing
@@ -25,11 +24,7 @@ _PINNED = Sampling(temperature=10, top_k=1)  # greedy by its top-k alone
 _MOST_REQUESTS = 8
 _LAG = 2
 _MORE_THAN_CHANCE = 2
-<<<<<<< HEAD
 _GREEDY_WORDS = 8  # 16 tokens, with their commas
-=======
-_GREEDY_RUN = 8  # tokens; at the higher temperature, so many greedy ones in a row are not drawn
->>>>>>> 14138d6 (Catch sampling that is greedy for a while, and mark the slow tests)
 
 
 @dataclass(frozen=True)
@@ -78,10 +73,11 @@ def _usable_settings(sender: Sender, history: RequestHistory) -> list[Sampling]:
                 return None
             raise
 
-    greedy, hot = history.alone, alone(_HOT)
-    if hot is not None and hot != greedy.text and not _starts_greedily(hot, greedy):
-        return [_HOT, GREEDY, *[_PINNED] * (alone(_PINNED) == greedy.text)]
-    return [] if alone(_WARM) in (None, greedy.text) else [_WARM, GREEDY]
+    for hot in (_HOT, _WARM):
+        if alone(hot) not in (None, history.alone.text):
+            pinned = hot == _HOT and alone(_PINNED) == history.alone.text
+            return [hot, GREEDY, *[_PINNED] * pinned]
+    return []
 
 
 def _mix(
@@ -108,22 +104,13 @@ def _mix(
 def _is_mixed_up(
     history: RequestHistory, sampling: Sampling, answer: Answer, seen: set[str]
 ) -> bool:
+    kind = compare(history.request, history.alone, answer).kind
     if sampling in (GREEDY, _PINNED):
-        kind = compare(history.request, history.alone, answer).kind
         return kind not in ("same", "tie", "adrift") and answer.text not in seen
-<<<<<<< HEAD
     # Only at the higher temperature is a greedy answer too unlikely to be drawn. A long part of
     # one is enough, because a request has its neighbour's settings only while that one runs.
     partly_greedy = share_words(history.alone.text, answer.text, _GREEDY_WORDS)
     return sampling == _HOT and (partly_greedy or (kind == "same" and can_interleave(answer)))
-=======
-    return sampling == _HOT and _starts_greedily(answer.text, history.alone)
-
-
-def _starts_greedily(text: str, greedy: Answer) -> bool:
-    shared = len(os.path.commonprefix([text, greedy.text]))  # noqa: RUF071 (these are no paths)
-    return greedy.tokens * shared >= _GREEDY_RUN * len(greedy.text)
->>>>>>> 14138d6 (Catch sampling that is greedy for a while, and mark the slow tests)
 
 
 def _example(mix_up: MixUp) -> str:

@@ -113,7 +113,6 @@ def finish(process):
     return Result(process.returncode, json.loads(output))
 
 
-<<<<<<< HEAD
 def _last_of_each(words):
     """A test may replace an option of its fixture, which the command line would refuse."""
     words = list(map(str, words))
@@ -121,14 +120,6 @@ def _last_of_each(words):
         while words.count(flag) > 1:
             first = words.index(flag)
             del words[first : first + 2]
-=======
-def _last_given(words):
-    """A test may repeat an option to replace its fixture's, which nxpatch itself would refuse."""
-    words = list(map(str, words))
-    for flag in ("--artifacts", "--instance", "--level", "--model", "--neuron-config", "--python"):
-        while words.count(flag) > 1:
-            del words[words.index(flag) : words.index(flag) + 2]
->>>>>>> 14138d6 (Catch sampling that is greedy for a while, and mark the slow tests)
     return words
 
 
@@ -139,11 +130,7 @@ def verify_on(*words, host=BAKE_HOST, env=None):
         mock.patch("signal.signal"),  # pytest keeps its own handlers
         contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output,
     ):
-<<<<<<< HEAD
         code = main_on(host, ["verify", "--format", "json", *_last_of_each(words)])
-=======
-        code = main_on(host, ["verify", "--format", "json", *_last_given(words)])
->>>>>>> 14138d6 (Catch sampling that is greedy for a while, and mark the slow tests)
     output.seek(0)
     return Result(code, json.load(output))
 
