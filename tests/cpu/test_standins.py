@@ -33,6 +33,34 @@ CASES = {
     """,
         ("fault", "1 of 1 requests got wrong tokens"),
     ),
+    "an answer that ends early is seen": (
+        """
+    engine = Engine(twin)
+    request = engine.add(twin.words(20), 8)
+    engine.finish()
+    del request.tokens[5:]
+    engine.check()
+    """,
+        ("fault", "5 of its 8 tokens came"),
+    ),
+    "a start removes nothing outside its scratch folder": (
+        """
+    import pathlib, shutil, tempfile
+    from nxpatch_cpu.start.guards import write_only_scratch
+    tempfile.tempdir = os.getcwd()
+    outside = pathlib.Path(shutil.copy(twin.folder / "config.json", ".."))
+    write_only_scratch()
+    inside = pathlib.Path(tempfile.mkdtemp())
+    for change in (os.remove, lambda f: os.truncate(f, 0), lambda f: os.rename(f, inside / "f")):
+        try:
+            change(outside)
+        except StandInFailure:
+            (inside / "f").touch()
+    shutil.rmtree(inside)
+    return f"kept: {outside.stat().st_size > 0}"
+    """,
+        ("done", "kept: True"),
+    ),
     "a shape that was not traced is refused": (
         """
     with crash_is_fault(ValueError, "not found in input_shape_map"):

@@ -169,7 +169,16 @@ class Engine:
                 if request.settings.temperature:
                     return f"token {place} is {token}, which its own sampling settings rule out"
                 return f"token {place} is {token} where transformers has {int(row.argmax())}"
-        return "" if request.tokens or request.aborted else "no token came"
+        if not request.aborted and len(request.tokens) < (due := self._tokens_due(request)):
+            return f"{len(request.tokens)} of its {due} tokens came"
+        return ""
+
+    def _tokens_due(self, request: Request) -> int:
+        settings = request.settings
+        if not request.finished or not settings.ignore_eos or settings.stop_token_ids:
+            return 1
+        room = self.vllm.vllm_config.model_config.max_model_len - self.model.length(request.prompt)
+        return max(1, min(int(settings.max_tokens), int(room)))
 
     def check(self, *requests: Request) -> int:
         """Finish, raise Fault if one of these requests (or of all) is wrong, and count them."""
