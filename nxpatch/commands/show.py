@@ -65,7 +65,8 @@ def show(
     else:
         sections, details = _applied(name, target)
     state: str = "unknown" if inspection.unreadable else status.state
-    outdated = find_outdated(target, catalogue.only(source)) if source and applied else []
+    found = find_outdated(target, catalogue.only(source)) if source and applied else []
+    outdated = [one for one in found if source and one.subject == source.id]
     findings += outdated
     if any(one.id == "patch.outdated" for one in outdated):
         state += ", but older than this"

@@ -1,15 +1,18 @@
-"""Notices an applied patch whose changes are no longer those of the catalogue."""
+"""Notices an applied patch whose changes are no longer those of the catalogue or its folder."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from nxpatch.environment.interpreter import Target
 from nxpatch.patching.catalogue import Catalogue
 from nxpatch.patching.command_line import CommandLine
 from nxpatch.patching.definition.patch import Edit, Patch
+from nxpatch.patching.definition.sources import PatchFolder
 from nxpatch.patching.plan.layers import Entry
 from nxpatch.patching.store.workspace import Workspace, open_workspace
 from nxpatch.report.errors import Stop
@@ -28,7 +31,7 @@ def find_outdated(target: Target, catalogue: Catalogue) -> Sequence[Finding]:
 
 def _compare(workspace: Workspace, catalogue: Catalogue) -> Iterator[Finding]:
     for entry in workspace.survey.entries:
-        id, source = entry.id, catalogue.sources.get(entry.id)
+        id, source = entry.id, catalogue.sources.get(entry.id) or _where_it_came_from(entry)
         if not source or source.downloads or workspace.survey.state(entry) != "applied":
             continue
         stored = workspace.stored_patch(id)
@@ -43,6 +46,16 @@ def _compare(workspace: Workspace, catalogue: Catalogue) -> Iterator[Finding]:
             words = ["apply", source.name, *["--allow-untested"] * _untested(entry, stored)]
             hint = f"Bring it up to date:\n{workspace.target.command(*words)}"
             yield Finding("patch.outdated", "warning", id, message, hint)
+
+
+def _where_it_came_from(entry: Entry) -> PatchFolder | None:
+    """A bake's folder is often gone, and under /tmp anyone could put another in its place."""
+    folder = Path(entry.folder)
+    with contextlib.suppress(Stop, OSError):
+        if entry.folder and {folder.lstat().st_uid, folder.stat().st_uid} <= {0, os.geteuid()}:
+            source = PatchFolder.read(folder)
+            return source if source.id == entry.id else None
+    return None
 
 
 def changes_on(patch: Patch, entry: Entry) -> dict[str, list[Edit]]:

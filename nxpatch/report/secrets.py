@@ -46,6 +46,7 @@ _SECRET = re.compile(
         | \bENV[ ]\w{{0,40}}{_NAME}[ ]
         | [?&](?i:token|sig|signature|x-amz-(?:signature|credential|security-token))=
         | (?:-u|--user)[ ][\w.@-]{{1,80}}:{_LIKE_A_KEY}  # curl
+        | \b(?:docker|podman)[ ]login[ ](?:[^\s|;&]{{1,200}}[ ]){{0,6}}?-p[ ]
       )
       (?!["']?\$|(?:None|null|REDACTED)\b)
       (?:\[[^]\n]{{1,4096}}]|\{{["'\\][^}}\n]{{1,4096}}}}|{_WORD})

@@ -30,7 +30,7 @@ def make_arg_parser(parser):
 
 
 def sampling_params(**settings):
-    return Table(**{"top_k": 0, "top_p": 1.0} | settings)
+    return Table(**{"top_k": 0, "top_p": 1.0, "stop_token_ids": []} | settings)
 
 
 class LLMEngine:

@@ -1,5 +1,6 @@
 """Which files a package's name means when there are several copies, and what Python imports."""
 
+import os
 import py_compile
 import random
 import shutil
@@ -259,12 +260,19 @@ def test_a_folder_that_was_edited_since_it_was_applied_is_told_apart(demo):
     readers = [
         lambda: show(folder, **target),
         lambda: required(demo, str(folder)),
+        lambda: required(demo, "fix"),
+        demo.status,
         lambda: demo.status(patch_dirs=[demo.work]),
         lambda: list_patches(patch_dirs=[demo.work], **target),
     ]
     assert not any({"patch.outdated", "patch.required"} & {*ids(read())} for read in readers)
     write(folder / "x.diff", core_diff(1, 101))
     assert all("is older" in only(read(), "patch.outdated").message for read in readers)
+    if os.geteuid() == 0:
+        os.chown(folder, 12345, -1)
+        assert "patch.outdated" not in ids(demo.status())
+    shutil.rmtree(folder)
+    assert ids(done(demo.status()), "warning") == []
 
 
 RELEASES = {

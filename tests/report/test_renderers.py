@@ -102,6 +102,7 @@ def test_an_error_outranks_what_is_unknown():
         "DB_PASS=s3cretAb12",
         "https://example.com/x?key=s3cretAb12",
         "curl -u me:s3cretAb12 https://example.com",
+        "docker login -u AWS -p s3cretAb12 example.com",
         "ENV HF_TOKEN s3cret",
         "os.environ['HF_TOKEN'] = 's3cret'",
         "os.environ.setdefault('HF_TOKEN', 's3cret')",

@@ -93,13 +93,15 @@ class Patch:
     after_apply: str = ""
     requires: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
-    graph: bool = False  # the ledger holds this, and the stored copy does not
+    # The ledger holds these two, and the stored copy does not.
+    graph: bool = False
+    folder: str = ""  # where a team's own patch was read from
 
     def places(self) -> Iterator[Place]:
         return (Place(part.package, edit.path) for part in self.parts for edit in part.edits)
 
     def encode(self) -> bytes:
-        stored = {key: value for key, value in vars(self).items() if key != "graph"}
+        stored = {key: value for key, value in vars(self).items() if key not in ("graph", "folder")}
         return json.dumps(stored, default=vars, sort_keys=True).encode()
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -99,6 +100,7 @@ class PatchFolder:
             manifest.requires,
             manifest.conflicts,
             manifest.graph,
+            "" if self.is_bundled else os.path.abspath(self.path),
         )
         return _finish(patch, diffs)
 

@@ -38,6 +38,7 @@ class Entry(NamedTuple):
     conflicts: list[str]
     layers: list[Layer]
     graph: bool = False  # it changes what is compiled
+    folder: str = ""  # where a team's own patch was read from
 
     @property
     def live(self) -> list[Layer]:

@@ -121,6 +121,7 @@ class Plan:
             *relations,
             layers,
             patch.graph,
+            patch.folder,
         )
         self._close(patch.id, draft, old, entry)
         self.notes += fitting.notes

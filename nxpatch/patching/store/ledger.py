@@ -141,10 +141,12 @@ class Ledger(NamedTuple):
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Ledger:
         graph_patches = document.get("graph_patches", ())
+        folders = dict(document.get("folders", {}))
         entries = [
             Entry(
                 **{**entry, "layers": [Layer(**layer) for layer in entry["layers"]]},
                 graph=entry["id"] in graph_patches,
+                folder=folders.get(entry["id"], ""),
             )
             for entry in document["patches"]
         ]
@@ -157,11 +159,13 @@ class Ledger(NamedTuple):
             {**entry._asdict(), "layers": [layer._asdict() for layer in entry.layers]}
             for entry in self.entries
         ]
-        # A key of its own, since readers of format 1 pass over those but not over an entry's.
+        # Keys of their own, since readers of format 1 pass over those but not over an entry's.
         graph_patches = [patch["id"] for patch in patches if patch.pop("graph")]
+        folders = {patch["id"]: folder for patch in patches if (folder := patch.pop("folder"))}
         return {
             "patches": patches,
             **({"graph_patches": graph_patches} if graph_patches else {}),
+            **({"folders": folders} if folders else {}),
             "packages": {name: stamp._asdict() for name, stamp in sorted(self.stamps.items())},
         }
 

@@ -95,7 +95,8 @@ class Workspace:
         found = next((entry for entry in self.ledger.entries if entry.id == id), None)
         if found is None:
             return None
-        return replace(Patch.decode(self.saved(found.definition)), graph=found.graph)
+        patch = Patch.decode(self.saved(found.definition))
+        return replace(patch, graph=found.graph, folder=found.folder)
 
     def changes(self, plan: Plan) -> dict[Place, File | None]:
         """The files whose bytes or mode the plan would change."""
