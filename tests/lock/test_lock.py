@@ -12,6 +12,8 @@ from tests.support.stacks import DRIVER, NXDI, install_stack
 from tests.support.standin import MODELING, WRAPPER, install_standin
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 PATCH = "qwen3vl-batch"
 
 

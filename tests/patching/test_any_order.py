@@ -17,6 +17,8 @@ from tests.support.patching import (
     sha256,
 )
 
+pytestmark = pytest.mark.slow
+
 ON_STOCK = {"baseline": [{"name": "stock", "sha256": {"demo/core.py": sha256(CORE)}}]}
 INSERTED = CORE.replace("    return 3\n", "    pass\n    return 3\n")
 

@@ -17,6 +17,8 @@ from tests.support.patching import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_list_and_show_need_no_neuron_stack_and_leave_nothing(venv):
     before = everything(venv.root)

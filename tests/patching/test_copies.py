@@ -27,6 +27,8 @@ from tests.support.patching import (
 )
 from tests.support.stacks import install_stack
 
+pytestmark = pytest.mark.slow
+
 FIX = core_diff(1, 100)
 PYTHON = f"python{sys.version_info[0]}.{sys.version_info[1]}"
 PLACES = ["PYTHONPATH", "user site", ".pth", "inner environment"]
@@ -341,7 +343,6 @@ class History:
         self.remove_stale()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_after_any_history_revert_gives_the_installers_bytes_or_refuses(demo, monkeypatch, seed):
     history = History(demo, monkeypatch, seed)

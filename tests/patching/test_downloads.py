@@ -10,6 +10,8 @@ import pytest
 from nxpatch.patching.definition import download
 from tests.support.patching import core_diff, done, patch_folder, returning, sha256
 
+pytestmark = pytest.mark.slow
+
 FIX = core_diff(1, 100).encode()
 
 

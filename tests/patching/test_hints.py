@@ -24,6 +24,8 @@ from tests.support.patching import (
 from tests.support.stacks import install_stack
 from tests.support.trees import install_tree
 
+pytestmark = pytest.mark.slow
+
 FIX = core_diff(1, 100)
 UNTESTED = {"baseline": [{"name": "other", "sha256": {"demo/core.py": sha256("other")}}]}
 
@@ -143,7 +145,6 @@ def test_a_printed_command_does_what_it_says(demo, situation, id):
     assert ("return 100" in demo.core.read_text()) >= (state == "applied")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tree", ["wheel-0.8", "fork-0.8"])
 def test_the_commands_that_check_prints_for_the_real_nxdi_leave_nothing_to_do(venv, tree):
     def printed():

@@ -30,6 +30,8 @@ from tests.support.patching import (
 )
 from tests.support.venvs import Venv
 
+pytestmark = pytest.mark.slow
+
 SED = "sed -i 's/return 1$/return 100/' demo/core.py"
 OTHER = {"other/__init__.py": "MODELS = []\n"}
 HAVOC = (
@@ -255,7 +257,6 @@ TEXTS = st.lists(
 ).map(b"".join)
 
 
-@pytest.mark.slow
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(before=TEXTS, after=TEXTS, name=st.sampled_from(["a b.txt", "é.json", "tests/x.md"]))
 def test_any_bytes_come_out_as_the_command_left_them(demo, tmp_path, before, after, name):

@@ -70,6 +70,7 @@ def test_a_patch_that_fails_verify_is_taken_back(demo, monkeypatch):
     demo.refused("patch.not-verified", lambda: demo.apply_diff(WIDE, verify=True))
 
 
+@pytest.mark.slow
 def test_verify_keeps_a_patch_that_works(empty):
     install_standin(empty.venv)
     hint = empty.refused("patch.untested", lambda: empty.apply("qwen3vl-batch")).hint

@@ -24,7 +24,10 @@ from tests.support.patching import (
     write,
 )
 
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("git"), reason="git is not installed"),
+]
 
 FIX = diff("demo/core.py", CORE, returning(5, 500))
 RENAMED = CORE.replace("step_6", "stage_6")  # a change within the context of FIX

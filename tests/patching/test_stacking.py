@@ -23,6 +23,8 @@ from tests.support.patching import (
     sha256,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def appending(demo, id, **options):
     changes = [{"path": "demo/core.py", "append": "t"}]

@@ -36,6 +36,7 @@ def test_an_option_that_would_do_nothing_is_wrong_usage(options, flag):
     assert (report.exit_code, report.findings[0].subject) == (2, flag)
 
 
+@pytest.mark.slow
 def test_a_url_needs_no_neuron_stack_and_the_report_says_what_it_rests_on(tmp_path):
     with Server() as server:
         dry = run("verify", "--url", server.url, "--dry-run", "--logs", tmp_path / "logs")
