@@ -15,7 +15,7 @@ from nxpatch.commands.shared.reporting import open_target, reporting
 from nxpatch.commands.shared.stack import instance_name, no_stack_in, read_pasted
 from nxpatch.environment.interpreter import Target
 from nxpatch.environment.live import MODULES, read_stack
-from nxpatch.environment.stack import NXDI, NXDI_MODULE, Stack
+from nxpatch.environment.stack import NXDI, NXDI_MODULE, OPTIMUM, Stack
 from nxpatch.environment.versions import satisfies
 from nxpatch.files.text import AnyPath
 from nxpatch.hook.contract import HOOK, check_hook
@@ -89,7 +89,7 @@ def _check_target(
     require: Collection[str],
     lock: AnyPath | None,
 ) -> Report:
-    names = [*matrix.package_names, "optimum-neuron"]
+    names = [*matrix.package_names, OPTIMUM]
     stack = read_stack(target, names, instance=instance_name(instance))
     sdk = identify(stack, matrix)
     patched = inspect(target)

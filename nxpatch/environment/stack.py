@@ -10,6 +10,7 @@ from nxpatch.environment.distributions import Origin
 NXDI = "neuronx-distributed-inference"
 NXDI_MODULE = "neuronx_distributed_inference"
 PLUGIN = "vllm-neuron"
+OPTIMUM = "optimum-neuron"  # has Hugging Face's plugin
 TORCH_BUILDS = ("libtorch-neuronx-lite", "torch-neuronx")  # each starts with its torch's version
 DRIVER = "aws-neuronx-dkms"
 RUNTIME = "aws-neuronx-runtime-lib"

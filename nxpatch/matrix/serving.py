@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nxpatch.environment.stack import NXDI, PLUGIN, TORCH_BUILDS, Package
+from nxpatch.environment.stack import NXDI, OPTIMUM, PLUGIN, TORCH_BUILDS, Package
 from nxpatch.environment.versions import numbers, satisfies
 from nxpatch.matrix.identify import SdkMatch, is_version, name_sdks
 from nxpatch.matrix.releases import Pairing, Release
@@ -62,7 +62,7 @@ def _judge_vllm_alone(sdk: SdkMatch, vllm: Package) -> Iterator[Finding]:
     # AWS's forks report made-up versions, such as 2.24.0.0+neuron219.
     neuron_build = "neuron" in vllm.version
     if not neuron_build and satisfies(vllm.version, _NEEDS_A_PLUGIN):
-        if sdk.stack.lacks(PLUGIN) and "optimum-neuron" not in sdk.stack.packages:
+        if sdk.stack.lacks(PLUGIN) and OPTIMUM not in sdk.stack.packages:
             message = (
                 f"vllm {vllm.version} cannot use Neuron without {PLUGIN}, which is not installed."
             )

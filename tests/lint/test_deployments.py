@@ -21,7 +21,7 @@ from tests.support.deployments import (
     POD,
     REST,
 )
-from tests.support.launches import SOUND, blamed, ids, lint_text, write_listing
+from tests.support.launches import SDK_2_28, SOUND, blamed, ids, lint_text, write_listing
 
 PROJECT = Path(__file__).parents[2]
 TP = "--tensor-parallel-size"
@@ -199,6 +199,41 @@ def test_rules_about_aws_plugin_are_left_out_in_hugging_faces_image(tmp_path):
     program = "from vllm import LLM\nLLM('m', max_model_len=128, max_num_seqs=1)"
     assert lint_text(tmp_path, program, name="a.py").exit_code == 1
     assert lint_text(tmp_path, f"import optimum.neuron\n{program}", name="a.py").exit_code == 0
+
+
+NO_LENGTH = "from vllm import LLM  # on Neuron\nLLM('m', max_num_seqs=1)"
+HUGGING_FACE = {"vllm": "0.11.0", "optimum-neuron": "0.4.5", "neuronx-cc": "2.21.33363.0"}
+
+
+@pytest.mark.parametrize(
+    ("packages", "is_aws"),
+    [(HUGGING_FACE, False), ({**SDK_2_28, "optimum-neuron": "0.4.5"}, True), (SDK_2_28, True)],
+)
+def test_the_installed_packages_say_whose_plugin_serves(tmp_path, venv, packages, is_aws):
+    for name, version in packages.items():
+        venv.install(name, version)
+    write(tmp_path, {"requirements.txt": "optimum-neuron[vllm]", "a.py": NO_LENGTH})
+    report = lint(file=tmp_path / "a.py", python=venv.root, environ={})
+    assert ("launch.length-missing" in ids(report)) == is_aws
+    assert "launch.stack-unknown" not in ids(report)
+
+
+@pytest.mark.parametrize(
+    ("files", "is_aws"),
+    [
+        ({}, True),
+        ({"requirements.txt": "\ufeffOptimum_Neuron[vllm]==0.4.5\r\n"}, False),
+        ({"pyproject.toml": '[project]\ndependencies = ["optimum-neuron"]'}, False),
+        ({"requirements.txt": "# optimum-neuron"}, True),
+        ({"requirements.txt": "optimum-neuron\nvllm-neuron"}, True),
+        ({"requirements.txt": "optimum-neuron", "app/requirements.txt": "vllm"}, True),
+        ({"requirements.txt": "optimum-neuron\0"}, True),
+    ],
+)
+def test_with_no_vllm_installed_the_project_says_whose_plugin_serves(tmp_path, files, is_aws):
+    report = lint(paths=[write(tmp_path, {**files, "app/a.py": NO_LENGTH}) / "app"])
+    assert ("launch.length-missing" in ids(report)) == is_aws
+    assert report.exit_code == 3
 
 
 def test_many_launches_get_one_note_of_a_patch(tmp_path):

@@ -11,12 +11,13 @@ from typing import Any
 from nxpatch.commands.shared.stack import read_live, read_pasted
 from nxpatch.environment.instances import Instance, find_instance
 from nxpatch.environment.interpreter import Target
-from nxpatch.environment.stack import NXDI, PLUGIN, Host, Stack
+from nxpatch.environment.stack import NXDI, OPTIMUM, PLUGIN, Host, Stack
 from nxpatch.environment.versions import numbers
 from nxpatch.files.text import AnyPath
 from nxpatch.launch.judge import LaunchVerdict, judge
 from nxpatch.launch.limits import RefusedText
 from nxpatch.launch.model import Launch
+from nxpatch.launch.optimum import served_by_optimum
 from nxpatch.launch.places import placed
 from nxpatch.launch.rules.host import ServingHost
 from nxpatch.launch.rules.rulebook import Rulebook, load_rulebook
@@ -96,7 +97,7 @@ def judge_launches(
     findings: list[Finding] = []
     target: Target | None = None
     if listing is None:
-        stack, target = read_live(python, instance, book.packages)
+        stack, target = read_live(python, instance, {*book.packages, OPTIMUM})
     else:
         stack, understood = read_pasted(listing, python=python, instance=instance)
         findings = [finding for finding in understood if finding.undecided]
@@ -188,20 +189,19 @@ class _Hosts:
     stack_named: bool
     instance_named: bool
     findings: list[Finding] = field(default_factory=list)  # one for each host that was chosen
-    chosen: dict[object, tuple[ServingHost, Sequence[str]]] = field(default_factory=dict)
+    chosen: dict[object, ServingHost] = field(default_factory=dict)
+    versions: dict[object, Sequence[str]] = field(default_factory=dict)
 
     def of(self, launch: Launch) -> tuple[ServingHost, Sequence[str]]:
         """The host, and the vLLM versions that it may have."""
         container = launch.container
-        key = (
-            container.image,
-            container.own_vllm,
-            container.instance,
-            launch.deployed,
-            launch.optimum,
-        )
-        if key not in self.chosen:
-            host = self._choose(launch)
+        place = container.image, container.own_vllm, container.instance, launch.deployed
+        if place not in self.chosen:
+            self.chosen[place] = self._choose(launch)
+        host = self.chosen[place]
+        launch.optimum = launch.optimum or served_by_optimum(launch, host.stack)
+        key = place, launch.optimum
+        if key not in self.versions:
             candidates = possible_versions(host.stack, self.releases)
             about = _about_the_stack(candidates, host.stack, self.book, optimum=launch.optimum)
             about = about if host.stack.label == self.own.stack.label else placed(about, launch, ())
@@ -209,8 +209,8 @@ class _Hosts:
             # With nothing to go by, a version from before the recorded flags is no fair guess.
             blind = candidates.guessed and not self.stack_named
             oldest = numbers(self.book.tables[0].version) if blind else ()
-            self.chosen[key] = host, [one for one in candidates.versions if numbers(one) >= oldest]
-        return self.chosen[key]
+            self.versions[key] = [one for one in candidates.versions if numbers(one) >= oldest]
+        return host, self.versions[key]
 
     def _choose(self, launch: Launch) -> ServingHost:
         host, own = self.own, self.own.stack
