@@ -36,6 +36,8 @@ def start(*, words, folders, cwd, artifacts, host_gib, unset):
         raise StandInFailure("a graph called a kernel")
     if "error" in config:
         raise ValueError(config["error"])
+    if "draft_model_path" in keys:
+        raise OSError("We couldn't connect to the hub to load the files")
     if flags.chat_template:
         Path(cwd, flags.chat_template).read_text()
     if keys.get("fused_qkv") or variables.get("NEURON_COMBINE_KV_ALLOCATIONS") or flags.tp == 12:

@@ -97,6 +97,8 @@ def test_launches_share_an_import_and_a_bad_one_stops_no_other(rehearse, tmp_pat
         (SERVE, {"error": "swap_space is too large"}, "--swap-space"),
         (f"{SERVE} --dtype half", {"error": "invalid dtype: half"}, "--dtype"),
         (SERVE, {"error": "it is hopeless"}, "--model"),
+        (f"{SERVE} {neuron(draft_model_path='x')}", {}, "draft_model_path"),
+        (SERVE, {"error": "We couldn't connect to the hub to load swap_space"}, "--model"),
     ],
 )
 def test_a_failed_start_blames_one_thing(rehearse, script, config, subject):

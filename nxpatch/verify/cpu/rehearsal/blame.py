@@ -43,17 +43,24 @@ def explain_failed_start(
         hint = f"Rehearse where the launch's files are. {log}"
         subject = next((one.name for one in _suspects(starter) if path in str(one.value)), path)
         return Finding("rehearse.no-file", "skipped", subject, message, hint, undecided=True)
+    # A signature cannot tell the model from another that a setting names, such as a draft.
+    if finding.subject == "--model" and (setting := _Search(failed, said, starter).culprit()):
+        return _cured_without(setting, finding, log)
     if finding.subject not in _TOO_VAGUE:
         return replace(finding, hint=f"{finding.hint}\n{log}".lstrip())
     for one in _suspects(starter):
         if _mentions(said, one.name) and _quotes(said, one.value):  # plain enough with no search
             return replace(finding, subject=one.name, hint=log)
     if setting := _Search(failed, said, starter).culprit():
-        inside = f" in {setting.inside[-1]}" if setting.inside else ""
-        hint = f"It starts without {setting.name}{inside}. {log}"
-        return replace(finding, subject=setting.name, hint=hint)
+        return _cured_without(setting, finding, log)
     subject = _named(_whole_error(failed), starter) or _TOO_VAGUE[finding.subject]
     return replace(finding, subject=subject, hint=log)
+
+
+def _cured_without(setting: Setting, finding: Finding, log: str) -> Finding:
+    inside = f" in {setting.inside[-1]}" if setting.inside else ""
+    hint = f"It starts without {setting.name}{inside}. {log}"
+    return replace(finding, subject=setting.name, hint=hint)
 
 
 def _whole_error(failed: Outcome) -> str:
