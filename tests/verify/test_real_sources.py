@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nxpatch.environment.artifacts import read_artifacts
+from scripts.cpu_environment import TORCHVISION_PTH
 from tests.support.cli import ROOT, clean_env, nxpatch
 from tests.support.device import HERE, verify_on
 from tests.support.trees import install_tree, tree
@@ -56,7 +57,7 @@ def load_with_plugin(folder, name, serve, fresh):
     plugin = tree(PLUGINS[version.rpartition(".")[0]], "vllm_neuron")
     venv = real_stack(folder, name)
     shutil.copytree(plugin, venv.site / plugin.name)
-    (venv.site / "vllm.pth").write_text(f"{Path(package).parent}\n")
+    (venv.site / "vllm.pth").write_text(f"{Path(package).parent}\n{TORCHVISION_PTH}\n")
     words = serve["command"][serve["command"].index("serve") :]
     own = {"NEURON_PLATFORM_TARGET_OVERRIDE": "trn1", "BASE_COMPILE_WORK_DIR": folder / "work"}
     run = subprocess.run(
