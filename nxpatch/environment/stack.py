@@ -11,6 +11,7 @@ NXDI = "neuronx-distributed-inference"
 NXDI_MODULE = "neuronx_distributed_inference"
 PLUGIN = "vllm-neuron"
 OPTIMUM = "optimum-neuron"  # has Hugging Face's plugin
+NEEDS_A_PLUGIN = ">=0.10.2"  # the vLLM versions with no Neuron support of their own
 TORCH_BUILDS = ("libtorch-neuronx-lite", "torch-neuronx")  # each starts with its torch's version
 DRIVER = "aws-neuronx-dkms"
 RUNTIME = "aws-neuronx-runtime-lib"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from nxpatch.environment.stack import OPTIMUM, PLUGIN, Stack
+from nxpatch.environment.stack import NEEDS_A_PLUGIN, OPTIMUM, PLUGIN, Stack
 from nxpatch.environment.versions import satisfies
 from nxpatch.files.text import read_text
 from nxpatch.launch.limits import MAX_BYTES
@@ -18,7 +18,7 @@ _PROJECT_FILES = ("pyproject.toml", "requirements.txt")
 def served_by_optimum(launch: Launch, stack: Stack) -> bool:
     """The installed packages decide. The project's requirements count only where there are none."""
     if vllm := stack.version("vllm"):
-        needs_a_plugin = bool(satisfies(vllm, ">=0.10.2"))
+        needs_a_plugin = bool(satisfies(vllm, NEEDS_A_PLUGIN))
         return needs_a_plugin and OPTIMUM in stack.packages and stack.lacks(PLUGIN)
     if PLUGIN in stack.packages or launch.deployed or launch.container.image or not launch.file:
         return False

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nxpatch.environment.stack import NXDI, OPTIMUM, PLUGIN, TORCH_BUILDS, Package
+from nxpatch.environment.stack import NEEDS_A_PLUGIN, NXDI, OPTIMUM, PLUGIN, TORCH_BUILDS, Package
 from nxpatch.environment.versions import numbers, satisfies
 from nxpatch.matrix.identify import SdkMatch, is_version, name_sdks
 from nxpatch.matrix.releases import Pairing, Release
 from nxpatch.matrix.repair import expected_pairing, pinned_install, repair
 from nxpatch.report.model import Finding
-
-_NEEDS_A_PLUGIN = ">=0.10.2"
 
 
 def judge_serving(sdk: SdkMatch) -> Iterator[Finding]:
@@ -61,7 +59,7 @@ def _judge_vllm_alone(sdk: SdkMatch, vllm: Package) -> Iterator[Finding]:
     built_in = [pairing for pairing in _series_pairings(sdk) if not pairing.plugin]
     # AWS's forks report made-up versions, such as 2.24.0.0+neuron219.
     neuron_build = "neuron" in vllm.version
-    if not neuron_build and satisfies(vllm.version, _NEEDS_A_PLUGIN):
+    if not neuron_build and satisfies(vllm.version, NEEDS_A_PLUGIN):
         if sdk.stack.lacks(PLUGIN) and OPTIMUM not in sdk.stack.packages:
             message = (
                 f"vllm {vllm.version} cannot use Neuron without {PLUGIN}, which is not installed."
