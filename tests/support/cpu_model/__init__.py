@@ -7,18 +7,12 @@ from tests.support.cli import ROOT, clean_env
 from tests.support.trees import tree
 
 
-def command(venv, module, *words):
-    """Runs a module of this package in the venv, beside the real neuronx_distributed."""
+def run(venv, module, *words):
+    """Runs a module of this package beside the real NxD, and returns its last line as JSON."""
     venv.borrow("torch", "transformers")
     paths = (ROOT, tree("nxd-0.17", "neuronx_distributed").parent)
     (venv.site / "cpu-model.pth").write_text("".join(f"{path}\n" for path in paths))
-    return [venv.python, "-B", "-m", f"{__name__}.{module}", *map(str, words)]
-
-
-def run(venv, module, *words):
-    """What the module prints last, as JSON."""
-    process = subprocess.run(
-        command(venv, module, *words), capture_output=True, text=True, env=clean_env(), cwd="/"
-    )
+    command = [venv.python, "-B", "-m", f"{__name__}.{module}", *map(str, words)]
+    process = subprocess.run(command, capture_output=True, text=True, env=clean_env(), cwd="/")
     assert process.returncode == 0, process.stderr
     return json.loads(process.stdout.splitlines()[-1])
