@@ -208,6 +208,8 @@ def test_a_key_that_nxdi_ignores_is_a_warning(compiling):
     warning = result.only("compile.ignored-keys")
     assert (warning["level"], warning["subject"]) == ("warning", "--neuron-config")
     assert "misspelt" in warning["message"]
+    # The SDK need not list the Python that runs the tests.
+    assert result.blamed("warning") - {"python"} == {"--neuron-config"}
 
 
 def test_an_architecture_that_nxdi_lacks_is_named(compiling, tmp_path):
